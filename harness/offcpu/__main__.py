@@ -1,0 +1,7 @@
+"""`python -m offcpu`."""
+
+import sys
+
+from offcpu.cli import main
+
+sys.exit(main())

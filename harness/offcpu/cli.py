@@ -1,0 +1,40 @@
+"""The `offcpu` command: picks a subcommand and turns usage errors into exit status 2."""
+
+import argparse
+import importlib
+import importlib.metadata
+import sys
+from collections.abc import Sequence
+
+from offcpu.errors import UsageError
+
+COMMANDS = {
+    "run": "run a pytest suite in each device mode, then report",
+    "report": "merge JUnit files into the matrix and apply the gate",
+    "accept": "bring the expected-failure lists in line with a run",
+    "exec": "run a script or module on the fake device",
+    "devices": "list this machine's devices and the modes that it can run",
+    "init": "add nox sessions, workflows and configuration to a project",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line `argv` and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="offcpu", description="Find GPU-only PyTorch bugs without a GPU."
+    )
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("offcpu"))
+    subcommands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subcommands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # only the chosen command pays for its imports
+            command = importlib.import_module(f"offcpu.commands.{name}")
+            command.add_arguments(subparser)
+            subparser.set_defaults(command=command.main)
+    args = parser.parse_args(words)
+    try:
+        return int(args.command(args))
+    except UsageError as error:
+        print(f"offcpu: error: {error}", file=sys.stderr)
+        return 2

@@ -1,0 +1,4 @@
+"""The device modes."""
+
+MODES = ("cpu", "meta", "fake", "cuda")
+SIMULATED = ("meta", "fake")

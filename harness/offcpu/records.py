@@ -1,0 +1,84 @@
+"""What a run tells the merger, as JUnit properties. The XML is all that passes between them.
+
+A testsuite carries one `offcpu.run` property (`RunRecord` as JSON). A testcase carries
+`offcpu.id` (the pytest node id, as a JSON string) and `offcpu.cell` (`CellRecord` as JSON).
+pytest's own JUnit writer loses suite properties under xdist, so `offcpu.run` is also valid on
+a testcase. Fields at their default are left out, and a reader ignores fields it doesn't know.
+"""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT = 1
+RUN_PROPERTY = "offcpu.run"
+ID_PROPERTY = "offcpu.id"
+CELL_PROPERTY = "offcpu.cell"
+
+
+@dataclass(slots=True)
+class Finding:
+    """One thing that went wrong in a test. Places are `path:line`, from the project's root."""
+
+    kind: str  # device-mismatch, numpy-conversion, missing-kernel, out-of-memory, crash, ...
+    message: str = ""  # the error's first line
+    at: str = ""  # the user's line that raised
+    at_source: str = ""
+    origin: str = ""  # the user's line that first made the stray tensor's data
+    origin_source: str = ""
+    operator: str = ""
+    argument: str = ""
+    attribute: str = ""  # where a module keeps the stray tensor, such as `Net.bank`
+    fix: str = ""
+    auto_placed: bool = False  # --auto-place put the other operand on the device
+
+
+@dataclass(slots=True)
+class CellRecord:
+    """One test in one mode. A file that fails or is skipped at collection counts as a test."""
+
+    outcome: str  # passed, failed, error, crashed, skipped, xfailed, xpassed, needs-values
+    # `path:line` of the list entry that covers the test. With one, a failure is `xfailed`, and a
+    # pass is `xpassed` unless the entry is flaky. Without one, both come from the suite's marks.
+    listed: str = ""
+    reason: str = ""  # the entry's reason, or why the test was skipped or needs values
+    flaky: bool = False  # the entry is marked flaky, or the test passed on a rerun
+    not_run: bool = False  # the entry is marked don't-run
+    strict: bool = False  # `xpassed` against a strict mark in the suite: stale on its own
+    collection: bool = False  # the record is about a file or class, not a test
+    device_used: bool | None = None  # None in cpu mode, and where it isn't known
+    peak_memory: int | None = None  # bytes of device memory
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class RunRecord:
+    """One mode's run, or one shard of it."""
+
+    mode: str
+    status: str = "complete"  # complete, incomplete, unavailable
+    reason: str = ""  # why it is incomplete or unavailable
+    label: str = ""  # tells runs of one mode apart in a wider matrix, such as `py3.12-torch2.13`
+    shard: str = ""  # `I/N`, counted from 1
+    python: str = ""
+    torch: str = ""
+    xfails: str = ""  # the mode's list file, from the project's root, whether or not it exists
+    rerun: list[str] = field(default_factory=list)  # a command that takes a node id at its end
+    environment: dict[str, str] = field(default_factory=dict)  # what that command needs set
+    auto_place: bool = False
+    root: str = ""  # the project's root within its git repository; empty if they are the same
+    unmatched: list[str] = field(default_factory=list)  # `path:line: text` of idle list entries
+    # `path:line` of entries that also cover tests left out of this run by a selection. Such an
+    # entry can't be called stale. Tests in other shards don't count: the merger sees those.
+    partial: list[str] = field(default_factory=list)
+    format: int = FORMAT
+
+
+def as_dict(record: Finding | CellRecord | RunRecord) -> dict[str, Any]:
+    """The record's JSON form, without the fields that are at their default."""
+    values: dict[str, Any] = {}
+    for spec in dataclasses.fields(record):
+        value = getattr(record, spec.name)
+        if spec.name == "format" or value not in (spec.default, [], {}):
+            values[spec.name] = [as_dict(f) for f in value] if spec.name == "findings" else value
+    return values
