@@ -1,0 +1,84 @@
+"""This machine's devices, in one form for every backend, and the modes that it can run."""
+
+import platform
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from offcpu.errors import UsageError
+from offcpu.modes import MODES, SIMULATED
+from offcpu.probe.diagnosis import Examination
+
+
+@dataclass(frozen=True)
+class Device:
+    """Something that tensors can live on."""
+
+    kind: str  # cpu, gpu or simulated
+    backend: str  # cpu; cuda, rocm, mps or xpu; meta or fake
+    index: int
+    name: str
+    memory: int | None  # bytes; None where it isn't known, or is a setting
+
+
+@dataclass(frozen=True)
+class Machine:
+    """All that `offcpu devices` shows."""
+
+    torch: str | None  # the version
+    devices: list[Device]
+    modes: dict[str, str | None]  # for each mode, why it can't run; None if it can
+    warnings: list[str]  # faults in torch's installation that stop no mode so far
+
+
+def check_mode(mode: str, env: Mapping[str, str] | None = None) -> str | None:
+    """Why `mode` can't run here, or None if it can. `env` is laid over this process's.
+
+    This is quick, except for `cuda` on a GPU build, which has to prove itself by computing.
+    Elsewhere a torch whose files look sound isn't imported; `describe_machine` does import it.
+    """
+    if mode not in MODES:
+        raise UsageError(f"unknown mode {mode!r}; the modes are {', '.join(MODES)}")
+    return Examination(env).reason(mode)
+
+
+def list_devices(env: Mapping[str, str] | None = None) -> list[Device]:
+    """The CPU, then every GPU that torch sees, then the simulated devices that can run."""
+    return _devices(Examination(env))
+
+
+def describe_machine(env: Mapping[str, str] | None = None) -> Machine:
+    """The devices and modes, after importing torch and reading all its native libraries."""
+    examination = Examination(env)
+    modes = {mode: examination.reason(mode, thorough=True) for mode in MODES}
+    warnings = []
+    if (fault := examination.fault) and not any(fault in (why or "") for why in modes.values()):
+        warnings.append(fault)
+    if examination.installation and examination.trial.failed_at("other"):
+        warnings.append(f"torch fails to list XPU and MPS devices ({examination.trial.failure})")
+    return Machine(examination.version or None, _devices(examination), modes, warnings)
+
+
+def _devices(examination: Examination) -> list[Device]:
+    import psutil  # here, because bringing a simulated device up imports this package
+
+    devices = [Device("cpu", "cpu", 0, _processor(), psutil.virtual_memory().total)]
+    if examination.installation:
+        for family in ("cuda", "xpu", "mps"):
+            devices += [Device("gpu", **gpu) for gpu in examination.trial.facts.get(family, [])]
+    names = {"meta": "simulated CUDA, shapes only", "fake": "simulated CUDA, real values"}
+    return devices + [
+        Device("simulated", mode, 0, names[mode], None)
+        for mode in SIMULATED
+        if examination.reason(mode, thorough=True) is None
+    ]
+
+
+def _processor() -> str:
+    try:
+        listing = Path("/proc/cpuinfo").read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        listing = ""
+    model = re.search(r"^model name\s*: (.+)", listing, re.MULTILINE)
+    return model[1].strip() if model else platform.processor() or platform.machine()

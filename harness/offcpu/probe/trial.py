@@ -1,0 +1,62 @@
+"""Running child.py and surviving whatever torch does to it."""
+
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+TIMEOUT = 180  # seconds; a first import from a network drive can take minutes
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What the subprocess found out, and how it ended if that was early."""
+
+    facts: dict[str, Any]
+    failure: str  # such as "killed by SIGSEGV"; empty if all went well
+
+    def failed_at(self, *steps: str) -> bool:
+        return bool(self.failure) and self.facts.get("step", "import") in steps
+
+
+def run_trial(task: str, env: Mapping[str, str]) -> Trial:
+    """Run one of child.py's tasks with exactly the environment `env`."""
+    with tempfile.TemporaryDirectory(prefix="offcpu-probe-") as folder:
+        facts_file, log_file = Path(folder, "facts"), Path(folder, "log")
+        facts_file.touch()
+        with log_file.open("wb") as log:  # a pipe would be held open by torch's own children
+            try:
+                status = subprocess.run(
+                    [sys.executable, Path(__file__).with_name("child.py"), task, facts_file],
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=log,
+                    timeout=TIMEOUT,
+                ).returncode
+            except subprocess.TimeoutExpired:
+                status = None
+        facts: dict[str, Any] = {}
+        for line in facts_file.read_text(encoding="utf-8").split("\n")[:-1]:
+            facts |= json.loads(line)
+        if "error" in facts:
+            return Trial(facts, facts["error"])
+        if "origin" in facts or facts.get("step") == "done":
+            return Trial(facts, "")
+        last_words = log_file.read_text(encoding="utf-8", errors="replace").strip().split("\n")[-1]
+        ending = _ending(status)
+        return Trial(facts, f"{ending} after {last_words[:200]!r}" if last_words else ending)
+
+
+def _ending(status: int | None) -> str:
+    if status is None:
+        return f"no answer in {TIMEOUT} s"
+    if status >= 0:
+        return f"exit status {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"killed by {names.get(-status, f'signal {-status}')}"
