@@ -1,0 +1,63 @@
+"""`offcpu report`: merge JUnit files into the matrix and apply the gate."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from offcpu import config
+from offcpu.errors import UsageError
+from offcpu.matrix import load
+from offcpu.matrix.build import without_cycle_collection
+from offcpu.matrix.sources import find, split_argument
+from offcpu.render import folder, terminal
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    parser.add_argument(
+        "sources",
+        nargs="+",
+        metavar="[MODE=]FILE_OR_DIR",
+        help="JUnit files, or folders to search; MODE or MODE@LABEL is for files that name no mode",
+    )
+    parser.add_argument(
+        "--require",
+        action="append",
+        metavar="MODES",
+        help="fail unless each of these ran: MODE or MODE@LABEL, separated by commas",
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="where the report goes (default: offcpu-report)"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    """Run the command and return its exit status."""
+    settings = config.load(Path.cwd())
+    require = settings.require
+    if args.require is not None:
+        require = [name for names in args.require for name in names.split(",") if name.strip()]
+    return report(args.sources, out=args.out or settings.out, require=require)
+
+
+def report(
+    sources: Sequence[str], *, out: Path, require: Sequence[str] = (), one_shard: bool = False
+) -> int:
+    """Merge `sources`, write every output to `out`, print the matrix, and return 0 or 1.
+
+    The other arguments are those of `offcpu.matrix.load`. If it raises, no earlier report is left
+    in `out` to be taken for this one.
+    """
+    with without_cycle_collection():
+        try:
+            matrix = load(sources, require=require, one_shard=one_shard)
+            folder.write(matrix, out, [source.path for source in find(sources)])
+        except UsageError:
+            folder.discard(out, [split_argument(source)[1] for source in sources])
+            raise
+        terminal.show(matrix, f"Full matrix: {_from_here(out / 'matrix.html')}")
+    return 0 if matrix.gate.passed else 1
+
+
+def _from_here(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -1,0 +1,108 @@
+"""Putting suites and shards together into one column for each mode and label."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable
+
+from offcpu.matrix.junit import Suite, junit_names, plain_id
+from offcpu.matrix.model import Cell, Column
+from offcpu.matrix.outcomes import worse
+from offcpu.modes import MODES
+from offcpu.records import RunRecord
+
+
+def assemble(suites: list[Suite], *, one_shard: bool) -> list[Column]:
+    """The columns, by label and then by mode. The order of `suites` doesn't matter."""
+    node_ids = _node_ids(suites)
+    groups: dict[tuple[str, int], list[Suite]] = defaultdict(list)
+    for suite in suites:
+        for key in {(run.label, MODES.index(run.mode)) for run in suite.runs}:
+            groups[key].append(suite)
+    columns = []
+    for (label, mode), group in sorted(groups.items()):
+        cells: dict[str, Cell] = {}
+        for suite in group:
+            _add(cells, suite.cells, str)
+            _add(cells, suite.plain, lambda name: node_ids.get(name, name))
+        runs = [r for s in group for r in s.runs if (r.label, r.mode) == (label, MODES[mode])]
+        sliced = one_shard and any(run.shard for run in runs)
+        run = _combine(runs, [suite.stopped for suite in group], bool(cells), sliced)
+        columns.append(_tally(Column(run, cells, sliced)))
+    return columns
+
+
+def _node_ids(suites: list[Suite]) -> dict[str, str]:
+    """Node ids by the names that plain files know them by, where only one fits."""
+    if not any(suite.plain for suite in suites):
+        return {}
+    matches: dict[str, str] = {}
+    for node_id in {node_id for suite in suites for node_id in suite.cells}:
+        name = plain_id(*junit_names(node_id))
+        matches[name] = name if name in matches else node_id
+    return matches
+
+
+def _add(cells: dict[str, Cell], more: dict[str, Cell], rename: Callable[[str], str]) -> None:
+    for name, cell in more.items():
+        test = rename(name)
+        cells[test] = worse(cells[test], cell) if test in cells else cell
+
+
+def _combine(runs: list[RunRecord], stops: list[str], has_cells: bool, sliced: bool) -> RunRecord:
+    runs = sorted(runs, key=lambda run: (not run.rerun, repr(run)))
+    # A machine without a GPU says nothing against the results of one that has it.
+    ran = [run for run in runs if run.status != "unavailable"]
+    if not ran and not has_cells:
+        return dataclasses.replace(runs[0], shard="")
+    problems = {_problem(run) for run in ran or runs if run.status != "complete"}
+    problems = problems or set(filter(None, stops))
+    if not sliced:
+        problems.update(_missing_shards(ran, runs))
+    first = (ran or runs)[0]
+    return dataclasses.replace(
+        first,
+        status="incomplete" if problems else "complete",
+        reason="; ".join(sorted(problems)),
+        shard=first.shard if sliced else "",
+        auto_place=any(run.auto_place for run in ran),
+        unmatched=[e for e in first.unmatched if all(e in run.unmatched for run in ran)],
+        partial=sorted({place for run in ran for place in run.partial}),
+    )
+
+
+def _problem(run: RunRecord) -> str:
+    reason = run.reason or "it didn't finish"
+    return f"shard {run.shard}: {reason}" if run.shard else reason
+
+
+def _missing_shards(ran: list[RunRecord], runs: list[RunRecord]) -> list[str]:
+    came: dict[int, set[int]] = defaultdict(set)
+    for run in ran:
+        if run.shard:
+            index, total = run.shard.split("/")
+            came[int(total)].add(int(index))
+    excuses = {run.shard: run.reason for run in runs if run.status == "unavailable"}
+    problems = []
+    for total, indexes in came.items():
+        missing = [f"{i}/{total}" for i in range(1, total + 1) if i not in indexes]
+        problems += [f"shard {s} was unavailable: {excuses[s]}" for s in missing if s in excuses]
+        missing = [shard for shard in missing if shard not in excuses]
+        if len(missing) == 1:
+            problems.append(f"shard {missing[0]} is missing")
+        elif missing:
+            more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
+            problems.append(f"shards {', '.join(missing[:8])}{more} are missing")
+    return problems
+
+
+def _tally(column: Column) -> Column:
+    records = [cell.record for cell in column.cells.values()]
+    column.outcomes.update(record.outcome for record in records)
+    executed = [r for r in records if r.outcome != "skipped" and not (r.not_run or r.collection)]
+    column.executed = len(executed)
+    if column.run.mode != "cpu":
+        idle = [record for record in executed if record.device_used is False]
+        column.on_device = sum(record.device_used is True for record in executed)
+        column.watched = column.on_device + len(idle)
+        column.idle_passes = sum(record.outcome == "passed" for record in idle)
+    return column

@@ -1,0 +1,133 @@
+"""Parsing an XML file that may be damaged, hostile, or not JUnit at all."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
+from xml.parsers import expat
+
+from offcpu.errors import UsageError
+
+MAX_BYTES = 512 * 2**20
+MAX_DEPTH = 100
+_CHUNK = 2**20
+
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_SIGNATURES = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (b"<\0", "utf-16-le"),
+    (b"\0<", "utf-16-be"),
+)
+_DECLARED_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*[\"']([\w.-]+)")
+
+
+class Unreadable(Exception):
+    """Why a file can't be used, in words that follow its name."""
+
+
+class _RootReached(Exception):
+    pass
+
+
+def parse(path: Path) -> Element:
+    """The root of a JUnit file, without namespaces. Raises UsageError naming the file and cause."""
+    try:
+        if not path.is_file():
+            raise Unreadable("not a regular file" if path.exists() else "no such file or folder")
+        if path.stat().st_size > MAX_BYTES:
+            raise Unreadable(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
+        with path.open(encoding=_encoding(path), newline="") as stream:
+            return _build(iter(lambda: stream.read(_CHUNK), ""))
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        cut_off = error.reason in ("unexpected end of data", "truncated data")
+        cause = "cut off in the middle of a character" if cut_off else f"not {error.encoding} text"
+        raise UsageError(f"{path}: {cause}") from None
+    except (Unreadable, UnicodeError) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _encoding(path: Path) -> str:
+    """Trust the bytes over the declaration: a shell's redirection changes only the former."""
+    with path.open("rb") as stream:
+        head = stream.read(256)
+    for signature, encoding in _SIGNATURES:
+        if head.startswith(signature):
+            return encoding
+    declared = _DECLARED_ENCODING.match(head)
+    name = declared[1].decode() if declared else "utf-8"
+    try:
+        return name if "<?xml".encode(name) == b"<?xml" else "utf-8"
+    except LookupError:
+        raise Unreadable(f"unknown encoding {name!r}") from None
+
+
+def _build(chunks: Iterator[str]) -> Element:
+    first = next(chunks, "").lstrip()
+    if not first:
+        raise Unreadable("the file is empty")
+    if not first.startswith("<"):
+        raise Unreadable("not JUnit XML: it doesn't start with a tag")
+    _check_prolog(first)
+    builder = TreeBuilder()
+    holder = builder.start("holder", {})  # lets us watch the tree while it grows
+    parser = XMLParser(target=builder)
+    try:
+        for chunk in chain([first], chunks):
+            parser.feed(chunk)
+            _check_open_depth(holder)
+    except ParseError as error:
+        raise Unreadable(f"not well-formed XML: {error}") from None
+    try:
+        parser.close()
+    except ParseError as error:
+        raise Unreadable(f"cut off: the XML stops short at line {error.position[0]}") from None
+    root = holder[0]
+    if root.tag.startswith("{"):
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+    return root
+
+
+def _check_prolog(text: str) -> None:
+    """Refuse inline DTDs, which every kind of XML bomb needs, and roots that aren't JUnit's."""
+
+    def doctype(name: str, system: str | None, public: str | None, inline: bool) -> None:
+        if inline:
+            raise Unreadable("refused: its DOCTYPE declares entities or other rules of its own")
+
+    def root(tag: str, attributes: dict[str, str]) -> None:
+        if tag.rpartition(":")[2] not in ("testsuites", "testsuite"):
+            raise Unreadable(f"not JUnit XML: its root is <{tag[:40]}>, not <testsuites>")
+        raise _RootReached
+
+    parser = expat.ParserCreate()
+    parser.StartDoctypeDeclHandler = doctype
+    parser.StartElementHandler = root
+    try:
+        parser.Parse(text, False)
+    except _RootReached:
+        return
+    except expat.ExpatError as error:
+        raise Unreadable(f"not well-formed XML: {error}") from None
+    raise Unreadable("cut off, or not JUnit XML: no <testsuites> or <testsuite> at its start")
+
+
+def _check_open_depth(element: Element) -> None:
+    for _ in range(MAX_DEPTH + 1):
+        if not len(element):
+            return
+        element = element[-1]
+    raise too_deep()
+
+
+def too_deep() -> Unreadable:
+    """The refusal of absurd nesting."""
+    return Unreadable(f"refused: elements are nested more than {MAX_DEPTH} deep")

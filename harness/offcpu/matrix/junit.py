@@ -1,0 +1,162 @@
+"""One JUnit file, from any producer, as suites of cells."""
+
+import dataclasses
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from offcpu.errors import UsageError
+from offcpu.matrix import document, outcomes, properties
+from offcpu.matrix.model import FAILING, Cell
+from offcpu.records import CELL_PROPERTY, ID_PROPERTY, RUN_PROPERTY, CellRecord, RunRecord
+
+_XDIST_GROUP = re.compile(r"@[^\]]*$")
+
+
+@dataclass(slots=True)
+class Suite:
+    """The testcases directly under one element."""
+
+    runs: list[RunRecord]  # empty unless offcpu's plugin was there
+    cells: dict[str, Cell] = field(default_factory=dict)  # by node id
+    plain: dict[str, Cell] = field(default_factory=dict)  # by `classname::name`, for want of one
+    stopped: str = ""  # why the file shows that the run didn't reach its end
+
+
+def read(path: Path) -> list[Suite]:
+    """The file's suites. Raises UsageError, naming the file and the cause, if it is unusable."""
+    root = document.parse(path)
+    reader = _Reader(from_pytest=root.get("name") == "pytest tests")
+    try:
+        reader.walk(root, [], 1)
+    except document.Unreadable as error:
+        raise UsageError(f"{path}: {error}") from None
+    return [suite for suite in reader.suites if _holds_anything(suite)] or [Suite([])]
+
+
+def junit_names(node_id: str) -> tuple[str, str]:
+    """The `classname` and `name` that pytest gives a node id. There is no way back."""
+    address, bracket, parameters = node_id.partition("[")
+    path, *names = address.split("::")
+    names.insert(0, path.replace("/", ".").removesuffix(".py"))
+    return ".".join(names[:-1]), names[-1] + bracket + parameters
+
+
+def plain_id(classname: str, name: str) -> str:
+    """What a test is called when its node id isn't known."""
+    return f"{classname}::{name}" if classname else name
+
+
+def _holds_anything(suite: Suite) -> bool:
+    return bool(suite.runs or suite.cells or suite.plain or suite.stopped)
+
+
+class _Reader:
+    def __init__(self, from_pytest: bool) -> None:
+        self.suites: list[Suite] = []
+        self._from_pytest = from_pytest
+        self._records: dict[str, CellRecord] = {}  # most tests share a few records
+
+    def walk(self, element: Element, inherited: list[RunRecord], depth: int) -> None:
+        if depth > document.MAX_DEPTH:
+            raise document.too_deep()
+        name = element.get("name", "")
+        run_texts = {
+            entry.get("value", ""): None
+            for entry in element.iterfind("properties/property")
+            if entry.get("name") == RUN_PROPERTY
+        }
+        from_pytest = self._from_pytest or name == "pytest" or bool(run_texts)
+        cases = element.findall("testcase")
+        # Elsewhere than in pytest, tests may share a name. A header that counts each one says so.
+        namesakes = not from_pytest and element.get("tests") == str(len(cases))
+        seen: Counter[str] = Counter()
+        suite = Suite([])
+        for case in cases:
+            node_id, cell = self._read_case(case, run_texts)
+            if node_id:
+                cells = suite.cells
+            elif case.get("name") or cell.record.outcome in FAILING or not from_pytest:
+                cells = suite.plain
+                node_id = _identify(case, cell, "" if from_pytest else name, from_pytest)
+            else:
+                suite.stopped = "pytest was interrupted"
+                continue
+            if namesakes and not cell.message.startswith("failed on teardown"):
+                seen[node_id] += 1
+                node_id += f" #{seen[node_id]}" if seen[node_id] > 1 else ""
+            if node_id in cells:
+                fold = outcomes.after_repeat if from_pytest else outcomes.worse
+                cell = fold(cells[node_id], cell)
+            cells[node_id] = cell
+        if element.find("error") is not None or element.find("failure") is not None:
+            suite.plain.setdefault(name or "(suite)", outcomes.read_outcome(element))
+        suite.runs = [properties.decode_run(text) for text in run_texts] or inherited
+        if from_pytest:
+            suite.stopped = suite.stopped or _why_pytest_stopped(suite)
+        self.suites.append(suite)
+        for child in element:
+            if (
+                child.tag not in ("testcase", "properties") and len(child)
+            ) or child.tag == "testsuite":
+                self.walk(child, suite.runs, depth + 1)
+
+    def _read_case(self, case: Element, run_texts: dict[str, None]) -> tuple[str, Cell]:
+        node_id = record_text = ""
+        eventful = "status" in case.attrib
+        for child in case:
+            if child.tag == "properties":
+                for entry in child:
+                    name = entry.get("name")
+                    if name == ID_PROPERTY:
+                        node_id = properties.decode_id(entry.get("value", ""))
+                    elif name == CELL_PROPERTY:
+                        record_text = entry.get("value", "")
+                    elif name == RUN_PROPERTY:
+                        run_texts[entry.get("value", "")] = None
+            elif child.tag not in ("system-out", "system-err"):
+                eventful = True
+        cell = outcomes.read_outcome(case) if eventful else Cell(outcomes.PASSED)
+        if record_text:
+            record = self._records.get(record_text)
+            if record is None:
+                record = self._records[record_text] = properties.decode_cell(record_text)
+            cell.record = outcomes.reconcile(record, cell.record) if eventful else record
+        cell.seconds = _seconds(case.get("time", "0"))
+        return node_id, cell
+
+
+def _identify(case: Element, cell: Cell, suite_name: str, from_pytest: bool) -> str:
+    classname, name = case.get("classname", ""), case.get("name") or "(unnamed)"
+    if from_pytest:
+        if not classname or cell.message in ("collection failure", "collection skipped"):
+            cell.record = dataclasses.replace(cell.record, collection=True)
+        elif "@" in name:  # `--dist loadgroup` appends the group
+            name = _XDIST_GROUP.sub("", name)
+    elif not classname and not name.startswith(suite_name):
+        classname = suite_name
+    return plain_id(classname, name)
+
+
+def _why_pytest_stopped(suite: Suite) -> str:
+    if "pytest::internal" in suite.plain:
+        return "pytest stopped with an internal error"
+    if suite.cells or not all(cell.record.collection for cell in suite.plain.values()):
+        return ""
+    failed = any(cell.record.outcome in FAILING for cell in suite.plain.values())
+    return "pytest stopped at a collection error" if failed else ""
+
+
+def _seconds(text: str) -> float:
+    """A duration never decides anything, so one that makes no sense is zero."""
+    try:
+        seconds = float(text)
+    except ValueError:
+        try:  # a decimal comma, or commas between thousands
+            seconds = float(text.replace(",", "" if "." in text else "."))
+        except ValueError:
+            return 0.0
+    return seconds if 0 <= seconds < math.inf else 0.0

@@ -1,0 +1,125 @@
+"""The matrix as data. Equal records are shared between cells, so treat them as read-only."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from offcpu.records import CellRecord, Finding, RunRecord
+
+FAILING = frozenset({"failed", "error", "crashed"})
+# From best to worst. Where a test is reported twice in one column, the worse outcome stands.
+OUTCOMES = ("skipped", "passed", "xpassed", "needs-values", "xfailed", "error", "failed", "crashed")
+# In the order that rows are shown.
+VERDICTS = ("off-cpu", "broken", "stale", "known", "flaky", "ok")
+GATING = VERDICTS[:3]
+
+
+@dataclass(slots=True)
+class Cell:
+    """One test in one column."""
+
+    record: CellRecord
+    message: str = ""  # why it failed or was skipped
+    detail: str = ""  # the traceback
+    seconds: float = 0.0
+
+
+ABSENT = Cell(CellRecord("absent"))
+
+
+@dataclass(slots=True)
+class Column:
+    """One mode under one label, with all its shards put together."""
+
+    run: RunRecord
+    cells: dict[str, Cell]  # by test id; tests that weren't collected are left out
+    sliced: bool = False  # only one shard was asked for, so nothing is known of the whole suite
+    outcomes: Counter[str] = field(default_factory=Counter)
+    executed: int = 0  # tests that started: neither skipped nor marked don't-run
+    watched: int = 0  # those of them for which device use was recorded
+    on_device: int = 0  # those of them that used the device
+    idle_passes: int = 0  # passes that never touched the device
+
+    @property
+    def name(self) -> str:
+        """`MODE`, or `MODE@LABEL`."""
+        return column_name(self.run.mode, self.run.label)
+
+    @property
+    def ran(self) -> bool:
+        """Whether rows have a cell for this column."""
+        return self.run.status != "unavailable"
+
+
+@dataclass(slots=True)
+class Row:
+    """One test."""
+
+    id: str
+    cells: dict[str, Cell]  # by column name, for every column that ran
+    verdict: str = "ok"
+
+
+@dataclass(slots=True)
+class StaleEntry:
+    """A list entry whose tests all ran and passed in one column."""
+
+    place: str  # `path:line`
+    column: str
+    tests: list[str]
+    needed_in: list[str]  # other columns in which the entry still covers a failure
+
+
+@dataclass(slots=True)
+class Cause:
+    """Off-CPU failures that lead back to one line or, where no line is known, to one message."""
+
+    finding: Finding
+    listed: bool  # the failures are expected, so they don't fail the gate
+    tests: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+
+    @property
+    def place(self) -> str:
+        """The line to go to, or nothing."""
+        return self.finding.origin or self.finding.at
+
+    @property
+    def source(self) -> str:
+        """The text of that line."""
+        return self.finding.origin_source if self.finding.origin else self.finding.at_source
+
+
+@dataclass(slots=True)
+class Gate:
+    """Whether the change may merge."""
+
+    reasons: list[str]
+
+    @property
+    def passed(self) -> bool:
+        """True when there is no reason to fail."""
+        return not self.reasons
+
+
+@dataclass(slots=True)
+class Matrix:
+    """Every test in every column, and what follows from it."""
+
+    columns: list[Column]
+    rows: list[Row]  # by verdict, then by id
+    verdicts: Counter[str]
+    causes: list[Cause]  # unexpected before listed, then the largest first
+    stale: list[StaleEntry]
+    disagreements: list[str]  # ids of tests that fail on only one of fake and cuda
+    notes: list[str]  # worth knowing, but no reason to fail
+    gate: Gate
+
+
+def column_name(mode: str, label: str) -> str:
+    """What a column is called in reports and in `--require`."""
+    return f"{mode}@{label}" if label else mode
+
+
+def count(number: int, noun: str) -> str:
+    """`1 test`, `1,200 tests`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,99 @@
+"""What a testcase's own elements say happened, and what two reports of one test add up to."""
+
+import dataclasses
+import re
+from xml.etree.ElementTree import Element
+
+from junitparser import Error, Failure, Skipped, TestCase
+
+from offcpu.matrix.model import FAILING, OUTCOMES, Cell
+from offcpu.records import CellRecord
+
+PASSED = CellRecord("passed")
+_RECORDS = {outcome: CellRecord(outcome) for outcome in OUTCOMES} | {"passed": PASSED}
+_PASSED_ON_RERUN = CellRecord("passed", flaky=True)
+_STRICT_XPASS = CellRecord("xpassed", strict=True)
+
+# gtest, CTest and others put the outcome in an attribute and may add no element.
+_STATUSES = {
+    **dict.fromkeys(("notrun", "disabled", "skip", "skipped", "ignored", "suppressed"), "skipped"),
+    **dict.fromkeys(("fail", "failed", "failure"), "failed"),
+    **dict.fromkeys(("error", "errored"), "error"),
+}
+_WORKER_CRASH = re.compile(r"""failed on \w+ with "worker '\w+' crashed while running""")
+
+
+def read_outcome(case: Element) -> Cell:
+    """The cell for a testcase, going by standard JUnit alone."""
+    results = TestCase.fromelem(case).result
+    errors = [result for result in results if isinstance(result, Error)]
+    failures = [result for result in results if isinstance(result, Failure)]
+    skips = [result for result in results if isinstance(result, Skipped)]
+    if problems := [*failures, *errors]:
+        message = (errors or failures)[0].message or ""
+        detail = "\n\n".join(filter(None, (problem.text for problem in problems)))
+        if errors:
+            record = _RECORDS["crashed" if _WORKER_CRASH.match(message) else "error"]
+        elif all(_is_strict_xpass(failure) for failure in failures):
+            record = _STRICT_XPASS
+        else:
+            record = _RECORDS["failed"]
+        return Cell(record, message, detail)
+    status = _STATUSES.get(case.get("status", "").lower(), "passed")
+    if skips and status not in FAILING:
+        xfails = [skip for skip in skips if skip.type == "pytest.xfail"]
+        skip = (xfails or skips)[0]
+        record = _RECORDS["xfailed" if xfails else "skipped"]
+        return Cell(record, skip.message or "", skip.text or "")
+    for tag in ("flakyFailure", "flakyError"):  # Maven Surefire's failed attempts before a pass
+        if status == "passed" and (attempt := case.find(tag)) is not None:
+            return Cell(_PASSED_ON_RERUN, attempt.get("message", ""), "".join(attempt.itertext()))
+    return Cell(_RECORDS[status])
+
+
+def _is_strict_xpass(failure: Failure) -> bool:
+    # The second is how pytest words an unexpected success under unittest's expectedFailure.
+    text = failure.message or failure.text or ""
+    return text.startswith("[XPASS(strict)]") or text in (
+        "Unexpected success",
+        "Failed: Unexpected success",
+    )
+
+
+def reconcile(record: CellRecord, shown: CellRecord) -> CellRecord:
+    """The plugin's record, unless the elements show a failure that came after it was made."""
+    if shown.outcome in FAILING and (
+        record.outcome in ("passed", "skipped")
+        or (record.outcome == "xpassed" and shown.outcome != "failed")
+    ):
+        return dataclasses.replace(record, outcome=shown.outcome)
+    return record
+
+
+def after_repeat(earlier: Cell, later: Cell) -> Cell:
+    """One test that pytest wrote twice: after a rerun, or for a failure and a teardown error."""
+    if earlier.record.outcome == "passed":  # a failed attempt before a rerun looks like a pass
+        if later.record is PASSED:
+            return dataclasses.replace(later, record=_PASSED_ON_RERUN)
+        return later
+    detail = "\n\n".join(filter(None, (earlier.detail, later.detail)))
+    return dataclasses.replace(worse(earlier, later), detail=detail)
+
+
+def worse(one: Cell, other: Cell) -> Cell:
+    """The cell that stands for both. The order of the arguments never matters."""
+    if one == other:
+        return one
+    return max(one, other, key=_badness)
+
+
+def _badness(cell: Cell) -> tuple[bool, bool, int, bool, bool, str]:
+    record = cell.record
+    return (
+        record.outcome in FAILING,
+        record.outcome == "xpassed" and record.strict,
+        OUTCOMES.index(record.outcome),
+        record.flaky,
+        bool(record.device_used),
+        repr(cell),
+    )

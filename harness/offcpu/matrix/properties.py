@@ -1,0 +1,97 @@
+"""Reading the records that offcpu's plugin leaves in JUnit properties."""
+
+import json
+import re
+from typing import Any, get_args, get_origin, get_type_hints
+
+from offcpu.matrix.document import Unreadable
+from offcpu.matrix.model import OUTCOMES
+from offcpu.modes import MODES
+from offcpu.records import (
+    CELL_PROPERTY,
+    FORMAT,
+    ID_PROPERTY,
+    RUN_PROPERTY,
+    CellRecord,
+    Finding,
+    RunRecord,
+)
+
+_MAX_SHARDS = 100_000
+
+
+def _json_types(record: type) -> dict[str, tuple[type, ...]]:
+    """For each field, the types that its JSON value may have."""
+    types = {}
+    for name, hint in get_type_hints(record).items():
+        origin = get_origin(hint)
+        types[name] = (origin,) if origin in (list, dict) else get_args(hint) or (hint,)
+    return types
+
+
+_FIELDS = {record: _json_types(record) for record in (CellRecord, Finding, RunRecord)}
+
+
+def decode_id(text: str) -> str:
+    """The node id in an `offcpu.id` property."""
+    if len(text) > 2 and text[0] == text[-1] == '"' and "\\" not in text:
+        return text[1:-1]
+    node_id = _loads(text, ID_PROPERTY)
+    if not isinstance(node_id, str):
+        raise _damaged(ID_PROPERTY, "it isn't a string")
+    return node_id or "."  # pytest's id for the session itself is empty
+
+
+def decode_cell(text: str) -> CellRecord:
+    """The record in an `offcpu.cell` property."""
+    values = _fields(_loads(text, CELL_PROPERTY), CellRecord, "outcome", CELL_PROPERTY)
+    if values["outcome"] not in OUTCOMES:
+        raise _damaged(CELL_PROPERTY, f"unknown outcome {values['outcome']!r}")
+    if "findings" in values:
+        values["findings"] = [
+            Finding(**_fields(finding, Finding, "kind", CELL_PROPERTY))
+            for finding in values["findings"]
+        ]
+    return CellRecord(**values)
+
+
+def decode_run(text: str) -> RunRecord:
+    """The record in an `offcpu.run` property."""
+    raw = _loads(text, RUN_PROPERTY)
+    if isinstance(raw, dict) and raw.get("format", FORMAT) != FORMAT:
+        raise Unreadable(f"written in format {raw['format']!r}; this offcpu reads format {FORMAT}")
+    run = RunRecord(**_fields(raw, RunRecord, "mode", RUN_PROPERTY))
+    if run.mode not in MODES:
+        raise _damaged(RUN_PROPERTY, f"unknown mode {run.mode!r}")
+    if run.status not in ("complete", "incomplete", "unavailable"):
+        raise _damaged(RUN_PROPERTY, f"unknown status {run.status!r}")
+    words = [*run.rerun, *run.environment.values(), *run.unmatched, *run.partial]
+    if not all(isinstance(word, str) for word in words):
+        raise _damaged(RUN_PROPERTY, "a list holds something other than text")
+    if run.shard:
+        shard = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", run.shard)
+        if not shard or not 1 <= int(shard[1]) <= int(shard[2]) <= _MAX_SHARDS:
+            raise _damaged(RUN_PROPERTY, f"shard {run.shard!r} isn't I/N")
+    return run
+
+
+def _loads(text: str, name: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise _damaged(name, "it isn't JSON") from None
+
+
+def _fields(raw: Any, record: type, required: str, name: str) -> dict[str, Any]:
+    if not isinstance(raw, dict) or required not in raw:
+        raise _damaged(name, f"no {required}")
+    types = _FIELDS[record]
+    values = {key: value for key, value in raw.items() if key in types}
+    for key, value in values.items():
+        if type(value) not in types[key]:
+            raise _damaged(name, f"{key} has the wrong type")
+    return values
+
+
+def _damaged(name: str, why: str) -> Unreadable:
+    return Unreadable(f"damaged {name} property: {why[:200]}")

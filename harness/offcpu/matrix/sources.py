@@ -1,0 +1,137 @@
+"""From `[MODE=]FILE_OR_DIR` arguments to suites whose mode is known."""
+
+import dataclasses
+import difflib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from offcpu.errors import UsageError
+from offcpu.matrix import junit
+from offcpu.matrix.model import column_name
+from offcpu.modes import MODES
+from offcpu.records import RunRecord
+
+# Stands near the top of every report file, which is how offcpu knows its own.
+SIGNATURE = "written by offcpu report"
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One file, and the column that the command line puts it in, if it does."""
+
+    path: Path
+    mode: str = ""
+    label: str = ""
+    folder: Path | None = None  # the argument under which it was found
+
+
+def parse_column(text: str) -> tuple[str, str]:
+    """Split `MODE` or `MODE@LABEL`. An unknown mode is an error that names the nearest one."""
+    given, _, label = text.strip().partition("@")
+    mode = given.lower()
+    if mode not in MODES:
+        nearest = ["cuda"] if mode == "gpu" else difflib.get_close_matches(mode, MODES, 1, 0.5)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"the modes are {', '.join(MODES)}"
+        raise UsageError(f"unknown mode {given!r}; {hint}")
+    return mode, label
+
+
+def is_report(path: Path) -> bool:
+    """Whether `path` is a file that `offcpu report` wrote."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as stream:
+            return SIGNATURE.encode() in stream.read(128)
+    except OSError:
+        return False
+
+
+def split_argument(argument: str) -> tuple[str, Path]:
+    """The `MODE` part of an argument, which may be empty, and its path."""
+    column, equals, rest = argument.partition("=")
+    if equals and not os.path.exists(argument) and re.fullmatch(r"\w+(@[^=]*)?", column):
+        if not rest:
+            raise UsageError(f"{argument}: a file or folder must follow the mode")
+        return column, Path(os.path.expanduser(rest))  # shells leave `~` alone after `=`
+    return "", Path(argument)
+
+
+def find(arguments: Sequence[str]) -> list[Source]:
+    """Every file that the arguments name, once."""
+    if not arguments or not all(arguments):
+        raise UsageError("name at least one JUnit file or folder, and none that is blank")
+    found: dict[tuple[str, str, str], Source] = {}
+    for argument in arguments:
+        column, path = split_argument(argument)
+        mode, label = parse_column(column) if column else ("", "")
+        folder = path if os.path.isdir(path) else None
+        for file in _search(path) if folder else [path]:
+            found.setdefault(
+                (os.path.realpath(file), mode, label), Source(file, mode, label, folder)
+            )
+    assigned = {real_path for real_path, mode, _ in found if mode}
+    return [source for key, source in found.items() if source.mode or key[0] not in assigned]
+
+
+def _search(folder: Path) -> list[Path]:
+    files = sorted(_xml_files(folder, set()))
+    results = [file for file in files if not is_report(file)]
+    if not results:
+        hint = f"; to read {files[0]} again, name it" if files else ""
+        raise UsageError(f"{folder}: no JUnit files (*.xml) in this folder{hint}")
+    return results
+
+
+def _xml_files(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in visited:  # a link that leads in a circle
+        return
+    visited.add(folder.resolve())
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise UsageError(f"{folder}: {error.strerror}") from None
+    for entry in entries:
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir():
+            yield from _xml_files(entry, visited)
+        elif entry.suffix.lower() == ".xml":
+            yield entry
+
+
+def read(source: Source) -> list[junit.Suite]:
+    """The file's suites, each with at least one run record."""
+    suites = junit.read(source.path)
+    for suite in suites:
+        suite.runs = [_assign(run, source) for run in suite.runs] or [_plain_run(source)]
+    return suites
+
+
+def _assign(run: RunRecord, source: Source) -> RunRecord:
+    label = run.label or source.label
+    if source.mode not in ("", run.mode) or source.label not in ("", label):
+        raise UsageError(
+            f"{source.path}: holds results of {column_name(run.mode, run.label)}, "
+            f"so it can't stand for {column_name(source.mode, source.label)}"
+        )
+    return dataclasses.replace(run, label=label)
+
+
+def _plain_run(source: Source) -> RunRecord:
+    """For a file that doesn't name its mode: the argument's, else the one in its path."""
+    if source.mode:
+        return RunRecord(source.mode, label=source.label)
+    folders = source.path.relative_to(source.folder).parts[:-1] if source.folder else ()
+    for name in (source.path.stem, *reversed(folders)):
+        modes = set(re.split(r"[^a-z0-9]+", name.lower())).intersection(MODES)
+        if len(modes) == 1:
+            shard = re.search(r"-([1-9][0-9]{0,3})of([1-9][0-9]{0,3})$", name)
+            return RunRecord(modes.pop(), shard=f"{shard[1]}/{shard[2]}" if shard else "")
+    raise UsageError(
+        f"{source.path}: the file doesn't name its mode; give it as MODE=FILE, "
+        f"such as cpu={source.path}"
+    )

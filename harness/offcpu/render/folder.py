@@ -1,0 +1,54 @@
+"""The report's files in the output folder, which may hold other people's files too."""
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import TextIO
+
+from offcpu.errors import UsageError
+from offcpu.files import replacing
+from offcpu.matrix.model import Matrix
+from offcpu.matrix.sources import is_report
+from offcpu.render import json_file, markdown, merged
+
+WRITERS: dict[str, Callable[[Matrix, TextIO], None]] = {
+    "merged.xml": merged.write,
+    "matrix.md": markdown.write,
+    "matrix.json": json_file.write,
+}
+
+
+def write(matrix: Matrix, out: Path, inputs: Collection[Path]) -> None:
+    """Write each file whole or not at all. A stranger's file of the same name is moved aside."""
+    strangers = [out / n for n in WRITERS if os.path.lexists(out / n) and not is_report(out / n)]
+    for path in strangers:
+        if _among(path, inputs):
+            raise UsageError(f"{path}: the report would replace this input; choose another --out")
+    try:
+        for path in strangers:
+            _move_aside(path)
+        for name, writer in WRITERS.items():
+            with replacing(out / name) as stream:
+                writer(matrix, stream)
+    except OSError as error:
+        raise UsageError(f"{out}: can't write the report there: {error.strerror}") from None
+
+
+def discard(out: Path, inputs: Collection[Path]) -> None:
+    """Remove an earlier report, so that nobody takes it for the one that couldn't be made."""
+    for name in WRITERS:
+        if is_report(out / name) and not _among(out / name, inputs) and os.access(out, os.W_OK):
+            (out / name).unlink()
+
+
+def _among(path: Path, inputs: Collection[Path]) -> bool:
+    return os.path.realpath(path) in map(os.path.realpath, inputs)
+
+
+def _move_aside(path: Path) -> None:
+    names = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+    spare = next(name for name in names if not os.path.lexists(name))
+    path.rename(spare)
+    print(f"offcpu: {path} wasn't written by offcpu, so it is now {spare.name}", file=sys.stderr)

@@ -1,0 +1,71 @@
+"""matrix.json, for scripts. It has one test a line."""
+
+import json
+from typing import Any, TextIO
+
+from offcpu.matrix.causes import first_line
+from offcpu.matrix.model import Cause, Column, Matrix
+from offcpu.matrix.sources import SIGNATURE
+from offcpu.records import FORMAT, CellRecord, Finding, as_dict
+
+
+def write(matrix: Matrix, stream: TextIO) -> None:
+    """Write matrix.json."""
+    head = {
+        "format": FORMAT,
+        "about": SIGNATURE,
+        "gate": {"passed": matrix.gate.passed, "reasons": matrix.gate.reasons},
+        "modes": {column.name: _mode(column) for column in matrix.columns},
+        "verdicts": matrix.verdicts,
+        "causes": [_cause(cause) for cause in matrix.causes],
+        "disagreements": matrix.disagreements,
+        "notes": matrix.notes,
+    }
+    stream.write("{" + "".join(f'"{key}": {json.dumps(value)},\n ' for key, value in head.items()))
+    stream.write('"tests": [')
+    keys = {column.name: json.dumps(column.name) for column in matrix.columns}
+    encoded: dict[int, str] = {}  # by the identity of the records, which cells share
+    separator = "\n"
+    for row in matrix.rows:
+        cells = []
+        for name, cell in row.cells.items():
+            text = encoded.get(id(cell.record))
+            if text is None:
+                text = encoded[id(cell.record)] = json.dumps(_cell(cell.record))
+            if cell.message:
+                text = f'{text[:-1]}, "message": {json.dumps(first_line(cell.message))}}}'
+            cells.append(f"{keys[name]}: {text}")
+        stream.write(
+            f'{separator}  {{"id": {json.dumps(row.id)}, "verdict": "{row.verdict}", '
+            f'"cells": {{{", ".join(cells)}}}}}'
+        )
+        separator = ",\n"
+    stream.write("]}\n")
+
+
+def _mode(column: Column) -> dict[str, Any]:
+    run = column.run
+    mode: dict[str, Any] = {"status": run.status}
+    facts = {"reason": run.reason, "python": run.python, "torch": run.torch}
+    mode |= {key: value for key, value in facts.items() if value}
+    if column.watched:
+        mode["device_use"] = {"used": column.on_device, "of": column.watched}
+    if run.unmatched:
+        mode["unmatched"] = run.unmatched
+    return mode
+
+
+def _cell(record: CellRecord) -> dict[str, Any]:
+    cell = as_dict(record)
+    if record.findings:
+        cell["findings"] = [_finding(finding) for finding in record.findings]
+    return cell
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {"kind": finding.kind, "at": finding.at, "origin": finding.origin} | as_dict(finding)
+
+
+def _cause(cause: Cause) -> dict[str, Any]:
+    facts = {"listed": cause.listed, "modes": cause.columns, "tests": cause.tests}
+    return _finding(cause.finding) | facts

@@ -1,0 +1,126 @@
+"""matrix.md, which is also the step summary on GitHub."""
+
+import re
+from collections.abc import Iterator
+from typing import TextIO
+
+from offcpu.matrix.model import GATING, Cause, Matrix, Row, count
+from offcpu.matrix.sources import SIGNATURE
+from offcpu.render import wording
+from offcpu.render.wording import printable
+
+MAX_BYTES = 1_000_000  # GitHub drops a step summary of more than 1 MiB
+_MAX_ROWS = 1000
+_MAX_CAUSES = 50
+_MAX_ITEMS = 50
+
+
+def write(matrix: Matrix, stream: TextIO) -> None:
+    """Write matrix.md."""
+    stream.write(render(matrix))
+
+
+def render(matrix: Matrix, max_bytes: int = MAX_BYTES) -> str:
+    """The page, in at most `max_bytes` of UTF-8. Rows give way first, and are then counted."""
+    rows = wording.notable_rows(matrix)[:_MAX_ROWS]
+    while True:
+        page = "\n".join(_lines(matrix, rows)).encode()
+        if len(page) <= max_bytes:
+            return page.decode()
+        if not rows:
+            return page[: page.rfind(b"\n", 0, max_bytes) + 1].decode()
+        rows = rows[: len(rows) * 3 // 4]
+
+
+def code(text: str, limit: int = 500) -> str:
+    """`text` as a code span, the one place where nothing is markup, a link or a mention."""
+    text = printable(text, limit).strip()
+    if not text:
+        return ""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _sentence(text: str) -> str:
+    """Our own words, which may quote other people's: any word that isn't plain becomes code."""
+    plain = re.compile(r"\(?(?:[A-Za-z0-9]+(?:[-,'/][A-Za-z0-9]+)*)%?\)?[.,:;]?")
+    words = printable(text).split()
+    return " ".join(word if plain.fullmatch(word) else code(word) for word in words)
+
+
+def _table_row(cells: list[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> Iterator[str]:
+    yield _table_row(headings)
+    yield "|" + "---|" * len(headings)
+    yield from map(_table_row, rows)
+    yield ""
+
+
+def _items(items: list[str]) -> Iterator[str]:
+    for item in items[:_MAX_ITEMS]:
+        yield f"- {_sentence(item)}"
+    if len(items) > _MAX_ITEMS:
+        yield f"- and {len(items) - _MAX_ITEMS:,} more in matrix.json"
+    if items:
+        yield ""
+
+
+def _lines(matrix: Matrix, rows: list[Row]) -> Iterator[str]:
+    yield f"<!-- {SIGNATURE} -->"
+    yield f"## offcpu: gate {'passed' if matrix.gate.passed else 'failed'}\n"
+    yield from _items(matrix.gate.reasons)
+    for heading, causes in wording.cause_sections(matrix):
+        yield f"### {heading}\n"
+        for cause in causes[:_MAX_CAUSES]:
+            yield from _cause(cause)
+        if len(causes) > _MAX_CAUSES:
+            yield f"- and {count(len(causes) - _MAX_CAUSES, 'smaller cause')} in matrix.html"
+        yield ""
+    yield f"### {count(len(matrix.rows), 'test')}\n"
+    yield from _grid(matrix, rows)
+    yield "### Modes\n"
+    modes = [
+        [
+            _sentence(column.name),
+            _sentence(": ".join(filter(None, (column.run.status, column.run.reason)))),
+            wording.tally(column) if column.ran else "",
+            wording.device_share(column).replace("<", "&lt;"),
+        ]
+        for column in matrix.columns
+    ]
+    yield from _table(["Mode", "Status", "Outcomes", "Device use"], modes)
+    if matrix.notes:
+        yield "### Notes\n"
+        yield from _items(matrix.notes)
+
+
+def _cause(cause: Cause) -> Iterator[str]:
+    place = f"**{code(cause.place)}**: " if cause.place.strip() else ""
+    yield f"- {place}{_sentence(wording.cause_title(cause))}"
+    if cause.source.strip():
+        yield f"  - line: {code(cause.source)}"
+    for label, text in wording.cause_facts(cause):
+        yield f"  - {label}: {code(text)}"
+
+
+def _grid(matrix: Matrix, rows: list[Row]) -> Iterator[str]:
+    if rows:
+        words = [[wording.word(cell.record) for cell in row.cells.values()] for row in rows]
+        table = [
+            [
+                f"**{row.verdict}**" if row.verdict in GATING else row.verdict,
+                code(row.id),
+                *(f"**{word}**" if word.isupper() else word.replace("*", "\\*") for word in cells),
+                code(wording.remark(row), 160),
+            ]
+            for row, cells in zip(rows, words, strict=True)
+        ]
+        yield from _table(["Verdict", "Test", *map(_sentence, rows[0].cells), "Why"], table)
+        used = {word for cells in words for word in cells}
+        if legend := [f"`{w}` {meaning}" for w, meaning in wording.LEGEND.items() if w in used]:
+            yield "; ".join(legend) + ".\n"
+    if left := wording.unlisted(matrix, rows):
+        yield f"Not listed: {left}.\n"

@@ -1,0 +1,153 @@
+"""The matrix for a terminal or a CI log. It is plain ASCII, and reads without colour."""
+
+import textwrap
+
+from rich.console import Console
+from rich.text import Text
+
+from offcpu.matrix.model import GATING, Cause, Matrix, Row, count
+from offcpu.render import wording
+from offcpu.render.wording import printable
+
+_MAX_CAUSES = 10
+_MAX_GATING_ROWS = 50
+_MAX_OTHER_ROWS = 15
+_MAX_LINES = 20
+_STYLES = {
+    **dict.fromkeys(("FAIL", "ERROR", "CRASH", *GATING), "bold red"),
+    **dict.fromkeys(("xfail", "xpass", "known", "flaky"), "yellow"),
+    **dict.fromkeys(("skip", "data?", "-", wording.IDLE_PASS), "dim"),
+    **dict.fromkeys(("pass", "ok"), "green"),
+}
+
+
+def show(matrix: Matrix, footer: str = "") -> None:
+    """Print the causes, the rows that aren't green, each mode's totals, and the gate."""
+    screen = _Screen()
+    for heading, causes in wording.cause_sections(matrix):
+        screen.line((heading, "bold yellow" if causes[0].listed else "bold red"))
+        _causes(screen, causes)
+        screen.line()
+    _grid(screen, matrix)
+    _modes(screen, matrix)
+    screen.line()
+    screen.items("note: ", matrix.notes)
+    if footer:
+        screen.line((footer, "dim"))
+    screen.line(
+        ("Gate passed", "bold green") if matrix.gate.passed else ("Gate failed", "bold red")
+    )
+    screen.items("  - ", matrix.gate.reasons)
+
+
+def defuse(line: str) -> str:
+    """Keep a CI runner from taking a line of its log for a command."""
+    line = line.replace("##[", "##\\[").replace("##vso[", "##vso\\[")
+    return line.replace("::", "\\::", 1) if line.lstrip().startswith("::") else line
+
+
+class _Screen:
+    def __init__(self) -> None:
+        self._console = Console(soft_wrap=True, highlight=False)
+        # A log has no width of its own.
+        self.width = max(60, min(self._console.width, 120)) if self._console.is_terminal else 100
+
+    def line(self, *parts: str | tuple[str, str]) -> None:
+        text = Text()
+        encoding = self._console.encoding
+        for part in parts:
+            words, style = (part, "") if isinstance(part, str) else part
+            text.append(
+                printable(words).encode(encoding, "backslashreplace").decode(encoding), style
+            )
+        text.rstrip()
+        if (safe := defuse(text.plain)) != text.plain:
+            text = Text(safe)
+        self._console.print(text)
+
+    def paragraph(self, lead: str, words: str, style: str = "") -> None:
+        """Wrap `words` beside `lead`, never inside a path or an id."""
+        lines = textwrap.wrap(
+            printable(words),
+            max(20, self.width - len(lead)),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for number, line in enumerate(lines):
+            self.line(" " * len(lead) if number else lead, (line, style))
+
+    def items(self, lead: str, items: list[str]) -> None:
+        for item in items[:_MAX_LINES]:
+            self.paragraph(lead, item)
+        if len(items) > _MAX_LINES:
+            self.line(f"{lead}and {len(items) - _MAX_LINES:,} more in matrix.json")
+
+
+def _causes(screen: _Screen, causes: list[Cause]) -> None:
+    for cause in causes[:_MAX_CAUSES]:
+        place = f"{cause.place}  " if cause.place else ""
+        screen.line("  ", (place, "bold cyan"), wording.cause_title(cause))
+        if cause.source:
+            screen.line("    | ", printable(cause.source.strip(), screen.width - 6))
+        if cause.listed:  # nothing needs doing today, so the line and its text are enough
+            continue
+        for label, text in wording.cause_facts(cause):
+            screen.paragraph(f"    {label}: ", printable(text, 300), "green" * (label == "fix"))
+    if len(causes) > _MAX_CAUSES:
+        screen.line(f"  and {count(len(causes) - _MAX_CAUSES, 'smaller cause')} in matrix.html")
+
+
+def _grid(screen: _Screen, matrix: Matrix) -> None:
+    notable = wording.notable_rows(matrix)
+    rows = [row for row in notable if row.verdict in GATING][:_MAX_GATING_ROWS]
+    rows += [row for row in notable if row.verdict not in GATING][:_MAX_OTHER_ROWS]
+    if rows:
+        _rows(screen, matrix, rows)
+    elif matrix.rows:
+        screen.line((f"{count(len(matrix.rows), 'test')} ok", "green"))
+    if matrix.rows:
+        screen.line()
+
+
+def _rows(screen: _Screen, matrix: Matrix, rows: list[Row]) -> None:
+    ran = [column for column in matrix.columns if column.ran]
+    labels = list(dict.fromkeys(column.run.label for column in ran))
+    # Labels are too long for a heading, so each gets a line of its own under every test.
+    modes = list(dict.fromkeys(column.run.mode for column in ran))
+    names = {(column.run.label, column.run.mode): column.name for column in ran}
+    label_width = max(map(len, labels))
+    label_heading = "label".ljust(max(label_width, 5) + 2) if label_width else ""
+    screen.line((f"verdict  {label_heading}{''.join(m.ljust(7) for m in modes)}test", "bold"))
+    used = set()
+    for row in rows:
+        for label in labels:
+            cells = [row.cells.get(names.get((label, mode), "")) for mode in modes]
+            words = [wording.word(cell.record) if cell else "" for cell in cells]
+            used.update(words)
+            first = label == labels[0]
+            screen.line(
+                ((row.verdict if first else "").ljust(9), _STYLES[row.verdict]),
+                label.ljust(len(label_heading)),
+                *((word.ljust(7), _STYLES.get(word, "")) for word in words),
+                row.id if first else "",
+            )
+        if row.verdict == "broken" and (remark := wording.remark(row)):
+            screen.line(" " * 9, (printable(remark, screen.width - 9), "dim"))
+    if left := wording.unlisted(matrix, rows):
+        screen.line(f"and {left}")
+    if legend := [f"{word}: {meaning}" for word, meaning in wording.LEGEND.items() if word in used]:
+        screen.paragraph("", f"({'; '.join(legend)})", "dim")
+
+
+def _modes(screen: _Screen, matrix: Matrix) -> None:
+    width = max(len(column.name) for column in matrix.columns) + 2
+    for column in matrix.columns:
+        lead, run = column.name.ljust(width), column.run
+        if not column.ran:
+            screen.paragraph(lead, f"unavailable: {run.reason}", "dim")
+            continue
+        summary = "; ".join(filter(None, (wording.tally(column), wording.device_share(column))))
+        if run.status == "complete":
+            screen.paragraph(lead, summary)
+        else:
+            screen.paragraph(lead, f"incomplete: {summary}", "red")

@@ -1,0 +1,127 @@
+"""Words that the renderings share, so that they all say the same."""
+
+import re
+
+from offcpu.matrix.causes import first_line
+from offcpu.matrix.model import FAILING, Cause, Column, Matrix, Row, count
+from offcpu.records import CellRecord
+
+IDLE_PASS = "pass*"
+WORDS = {
+    "passed": "pass",
+    "failed": "FAIL",
+    "error": "ERROR",
+    "crashed": "CRASH",
+    "skipped": "skip",
+    "xfailed": "xfail",
+    "xpassed": "xpass",
+    "needs-values": "data?",
+    "absent": "-",
+}
+LEGEND = {
+    IDLE_PASS: "never used the device",
+    "xfail": "fails as expected",
+    "xpass": "expected to fail, but passes",
+    "data?": "needs values",
+    "-": "not collected",
+}
+
+# Control characters, line separators, overrides of the writing direction, and non-characters.
+_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str, limit: int = 1000) -> str:
+    """`text` on one line of at most `limit` characters, with what can't be seen spelled out."""
+    text = _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text[: limit + 1])
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def word(record: CellRecord) -> str:
+    """A cell in five characters or fewer."""
+    if record.outcome == "passed" and record.device_used is False:
+        return IDLE_PASS
+    return WORDS[record.outcome]
+
+
+def tally(column: Column) -> str:
+    """`12 passed, 1 failed`."""
+    parts = [f"{column.outcomes[name]:,} {name}" for name in WORDS if column.outcomes[name]]
+    return ", ".join(parts) or "no tests"
+
+
+def device_share(column: Column) -> str:
+    """`9 of 12 used the device (75%)`, or nothing where that isn't known."""
+    if not column.watched:
+        return ""
+    percent = 100 * column.on_device // column.watched
+    shown = "<1" if column.on_device and not percent else percent
+    return f"{column.on_device:,} of {column.watched:,} used the device ({shown}%)"
+
+
+def cause_sections(matrix: Matrix) -> list[tuple[str, list[Cause]]]:
+    """The unexpected causes and the listed ones, each under a heading that counts them."""
+    sections = []
+    for listed, title in ((False, "Breaks only off the CPU"), (True, "Known to break off the CPU")):
+        if causes := [cause for cause in matrix.causes if cause.listed == listed]:
+            tests = len({test for cause in causes for test in cause.tests})
+            heading = f"{title}: {count(tests, 'test')}, {count(len(causes), 'cause')}"
+            sections.append((heading, causes))
+    return sections
+
+
+def cause_title(cause: Cause) -> str:
+    """`device mismatch, 3 tests in meta, fake`."""
+    columns = ", ".join(cause.columns)
+    if len(cause.columns) > 4:
+        columns = count(len(cause.columns), "column")
+    kind = cause.finding.kind.replace("-", " ")
+    return f"{kind}, {count(len(cause.tests), 'test')} in {columns}"
+
+
+def cause_facts(cause: Cause) -> list[tuple[str, str]]:
+    """What else is known of a cause, as labels and texts."""
+    finding = cause.finding
+    raised = finding.at if finding.at != cause.place else ""
+    if raised and finding.at_source:
+        raised += f"  {finding.at_source.strip()}"
+    operator = finding.operator
+    if operator and finding.argument:
+        operator += f", argument {finding.argument}"
+    placed = "--auto-place put the other operand on the device" if finding.auto_placed else ""
+    facts = [
+        ("error", finding.message),
+        ("raised at", raised),
+        ("operator", operator),
+        ("kept in", finding.attribute),
+        ("placed", placed),
+        ("fix", finding.fix),
+    ]
+    return [(label, text) for label, text in facts if text]
+
+
+def notable_rows(matrix: Matrix) -> list[Row]:
+    """The rows worth listing; the rest are only counted."""
+    disputed = set(matrix.disagreements)
+    return [row for row in matrix.rows if row.verdict != "ok" or row.id in disputed]
+
+
+def remark(row: Row) -> str:
+    """In one line, why the row isn't simply green."""
+    cells = list(row.cells.values())
+    for cell in cells:
+        if cell.record.outcome in FAILING:
+            return first_line(cell.message or cell.detail)
+    for cell in cells:
+        if row.verdict == "stale" and cell.record.outcome == "xpassed":
+            return f"listed at {cell.record.listed}" if cell.record.listed else "strict xfail mark"
+    for cell in cells:
+        if cell.record.outcome == "xfailed" or cell.record.flaky:
+            return first_line(cell.record.reason or cell.message)
+    return ""
+
+
+def unlisted(matrix: Matrix, shown: list[Row]) -> str:
+    """`not listed: 3 known, 120 ok`, for the rows that aren't in `shown`."""
+    left = matrix.verdicts.copy()
+    left.subtract(row.verdict for row in shown)
+    return ", ".join(f"{number:,} {verdict}" for verdict, number in left.items() if number)
