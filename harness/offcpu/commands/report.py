@@ -9,7 +9,7 @@ from offcpu.errors import UsageError
 from offcpu.matrix import load
 from offcpu.matrix.build import without_cycle_collection
 from offcpu.matrix.sources import find, split_argument
-from offcpu.render import folder, terminal
+from offcpu.render import folder, github, terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="where the report goes (default: offcpu-report)"
     )
+    parser.add_argument(
+        "--github",
+        action="store_true",
+        help="also write a step summary and annotations for GitHub Actions",
+    )
 
 
 def main(args: argparse.Namespace) -> int:
@@ -37,24 +42,35 @@ def main(args: argparse.Namespace) -> int:
     require = settings.require
     if args.require is not None:
         require = [name for names in args.require for name in names.split(",") if name.strip()]
-    return report(args.sources, out=args.out or settings.out, require=require)
+    return report(
+        args.sources, out=args.out or settings.out, require=require, on_github=args.github
+    )
 
 
 def report(
-    sources: Sequence[str], *, out: Path, require: Sequence[str] = (), one_shard: bool = False
+    sources: Sequence[str],
+    *,
+    out: Path,
+    require: Sequence[str] = (),
+    one_shard: bool = False,
+    on_github: bool = False,
 ) -> int:
     """Merge `sources`, write every output to `out`, print the matrix, and return 0 or 1.
 
-    The other arguments are those of `offcpu.matrix.load`. If it raises, no earlier report is left
-    in `out` to be taken for this one.
+    `require` and `one_shard` are as for `offcpu.matrix.load`. After a UsageError, no earlier report
+    is left in `out` to be taken for this one.
     """
     with without_cycle_collection():
         try:
             matrix = load(sources, require=require, one_shard=one_shard)
             folder.write(matrix, out, [source.path for source in find(sources)])
-        except UsageError:
+        except UsageError as error:
             folder.discard(out, [split_argument(source)[1] for source in sources])
+            if on_github:
+                github.publish_error(str(error))
             raise
+        if on_github:
+            github.publish(matrix)
         terminal.show(matrix, f"Full matrix: {_from_here(out / 'matrix.html')}")
     return 0 if matrix.gate.passed else 1
 

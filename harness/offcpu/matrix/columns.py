@@ -79,8 +79,8 @@ def _missing_shards(ran: list[RunRecord], runs: list[RunRecord]) -> list[str]:
     came: dict[int, set[int]] = defaultdict(set)
     for run in ran:
         if run.shard:
-            index, total = run.shard.split("/")
-            came[int(total)].add(int(index))
+            index, total = map(int, run.shard.split("/"))
+            came[total].add(index)
     excuses = {run.shard: run.reason for run in runs if run.status == "unavailable"}
     problems = []
     for total, indexes in came.items():

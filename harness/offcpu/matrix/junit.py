@@ -76,7 +76,7 @@ class _Reader:
         seen: Counter[str] = Counter()
         suite = Suite([])
         for case in cases:
-            node_id, cell = self._read_case(case, run_texts)
+            node_id, cell = self._read_case(case, from_pytest, run_texts)
             if node_id:
                 cells = suite.cells
             elif case.get("name") or cell.record.outcome in FAILING or not from_pytest:
@@ -93,7 +93,7 @@ class _Reader:
                 cell = fold(cells[node_id], cell)
             cells[node_id] = cell
         if element.find("error") is not None or element.find("failure") is not None:
-            suite.plain.setdefault(name or "(suite)", outcomes.read_outcome(element))
+            suite.plain.setdefault(name or "(suite)", outcomes.read_outcome(element, from_pytest))
         suite.runs = [properties.decode_run(text) for text in run_texts] or inherited
         if from_pytest:
             suite.stopped = suite.stopped or _why_pytest_stopped(suite)
@@ -104,7 +104,9 @@ class _Reader:
             ) or child.tag == "testsuite":
                 self.walk(child, suite.runs, depth + 1)
 
-    def _read_case(self, case: Element, run_texts: dict[str, None]) -> tuple[str, Cell]:
+    def _read_case(
+        self, case: Element, from_pytest: bool, run_texts: dict[str, None]
+    ) -> tuple[str, Cell]:
         node_id = record_text = ""
         eventful = "status" in case.attrib
         for child in case:
@@ -119,7 +121,7 @@ class _Reader:
                         run_texts[entry.get("value", "")] = None
             elif child.tag not in ("system-out", "system-err"):
                 eventful = True
-        cell = outcomes.read_outcome(case) if eventful else Cell(outcomes.PASSED)
+        cell = outcomes.read_outcome(case, from_pytest) if eventful else Cell(outcomes.PASSED)
         if record_text:
             record = self._records.get(record_text)
             if record is None:

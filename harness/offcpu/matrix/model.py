@@ -83,11 +83,6 @@ class Cause:
         """The line to go to, or nothing."""
         return self.finding.origin or self.finding.at
 
-    @property
-    def source(self) -> str:
-        """The text of that line."""
-        return self.finding.origin_source if self.finding.origin else self.finding.at_source
-
 
 @dataclass(slots=True)
 class Gate:

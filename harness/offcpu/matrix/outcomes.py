@@ -23,9 +23,9 @@ _STATUSES = {
 _WORKER_CRASH = re.compile(r"""failed on \w+ with "worker '\w+' crashed while running""")
 
 
-def read_outcome(case: Element) -> Cell:
+def read_outcome(case: Element, from_pytest: bool) -> Cell:
     """The cell for a testcase, going by standard JUnit alone."""
-    results = TestCase.fromelem(case).result
+    results = TestCase.fromelem(case).result  # type: ignore[no-untyped-call]
     errors = [result for result in results if isinstance(result, Error)]
     failures = [result for result in results if isinstance(result, Failure)]
     skips = [result for result in results if isinstance(result, Skipped)]
@@ -42,6 +42,8 @@ def read_outcome(case: Element) -> Cell:
     status = _STATUSES.get(case.get("status", "").lower(), "passed")
     if skips and status not in FAILING:
         xfails = [skip for skip in skips if skip.type == "pytest.xfail"]
+        if from_pytest and len(skips) > 1 and not xfails:
+            return Cell(PASSED)  # a test is skipped only once, so these were its subtests
         skip = (xfails or skips)[0]
         record = _RECORDS["xfailed" if xfails else "skipped"]
         return Cell(record, skip.message or "", skip.text or "")

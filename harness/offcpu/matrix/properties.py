@@ -29,7 +29,9 @@ def _json_types(record: type) -> dict[str, tuple[type, ...]]:
     return types
 
 
-_FIELDS = {record: _json_types(record) for record in (CellRecord, Finding, RunRecord)}
+_FIELDS: dict[type, dict[str, tuple[type, ...]]] = {
+    record: _json_types(record) for record in (CellRecord, Finding, RunRecord)
+}
 
 
 def decode_id(text: str) -> str:

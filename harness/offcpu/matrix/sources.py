@@ -1,7 +1,6 @@
 """From `[MODE=]FILE_OR_DIR` arguments to suites whose mode is known."""
 
 import dataclasses
-import difflib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from offcpu.matrix import junit
 from offcpu.matrix.model import column_name
 from offcpu.modes import MODES
 from offcpu.records import RunRecord
+from offcpu.text import unknown
 
 # Stands near the top of every report file, which is how offcpu knows its own.
 SIGNATURE = "written by offcpu report"
@@ -33,9 +33,7 @@ def parse_column(text: str) -> tuple[str, str]:
     given, _, label = text.strip().partition("@")
     mode = given.lower()
     if mode not in MODES:
-        nearest = ["cuda"] if mode == "gpu" else difflib.get_close_matches(mode, MODES, 1, 0.5)
-        hint = f"did you mean {nearest[0]!r}?" if nearest else f"the modes are {', '.join(MODES)}"
-        raise UsageError(f"unknown mode {given!r}; {hint}")
+        raise UsageError(unknown("mode", given, MODES))
     return mode, label
 
 

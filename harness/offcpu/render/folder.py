@@ -11,11 +11,12 @@ from offcpu.errors import UsageError
 from offcpu.files import replacing
 from offcpu.matrix.model import Matrix
 from offcpu.matrix.sources import is_report
-from offcpu.render import json_file, markdown, merged
+from offcpu.render import html, json_file, markdown, merged
 
 WRITERS: dict[str, Callable[[Matrix, TextIO], None]] = {
     "merged.xml": merged.write,
     "matrix.md": markdown.write,
+    "matrix.html": html.write,
     "matrix.json": json_file.write,
 }
 

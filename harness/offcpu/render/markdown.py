@@ -100,9 +100,9 @@ def _lines(matrix: Matrix, rows: list[Row]) -> Iterator[str]:
 def _cause(cause: Cause) -> Iterator[str]:
     place = f"**{code(cause.place)}**: " if cause.place.strip() else ""
     yield f"- {place}{_sentence(wording.cause_title(cause))}"
-    if cause.source.strip():
-        yield f"  - line: {code(cause.source)}"
-    for label, text in wording.cause_facts(cause):
+    if source := wording.source(cause.finding):
+        yield f"  - line: {code(source)}"
+    for label, text in wording.facts(cause.finding):
         yield f"  - {label}: {code(text)}"
 
 

@@ -87,11 +87,11 @@ def _causes(screen: _Screen, causes: list[Cause]) -> None:
     for cause in causes[:_MAX_CAUSES]:
         place = f"{cause.place}  " if cause.place else ""
         screen.line("  ", (place, "bold cyan"), wording.cause_title(cause))
-        if cause.source:
-            screen.line("    | ", printable(cause.source.strip(), screen.width - 6))
+        if source := wording.source(cause.finding):
+            screen.line("    | ", printable(source, screen.width - 6))
         if cause.listed:  # nothing needs doing today, so the line and its text are enough
             continue
-        for label, text in wording.cause_facts(cause):
+        for label, text in wording.facts(cause.finding):
             screen.paragraph(f"    {label}: ", printable(text, 300), "green" * (label == "fix"))
     if len(causes) > _MAX_CAUSES:
         screen.line(f"  and {count(len(causes) - _MAX_CAUSES, 'smaller cause')} in matrix.html")

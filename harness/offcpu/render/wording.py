@@ -4,7 +4,7 @@ import re
 
 from offcpu.matrix.causes import first_line
 from offcpu.matrix.model import FAILING, Cause, Column, Matrix, Row, count
-from offcpu.records import CellRecord
+from offcpu.records import CellRecord, Finding
 
 IDLE_PASS = "pass*"
 WORDS = {
@@ -78,17 +78,21 @@ def cause_title(cause: Cause) -> str:
     return f"{kind}, {count(len(cause.tests), 'test')} in {columns}"
 
 
-def cause_facts(cause: Cause) -> list[tuple[str, str]]:
-    """What else is known of a cause, as labels and texts."""
-    finding = cause.finding
-    raised = finding.at if finding.at != cause.place else ""
+def source(finding: Finding) -> str:
+    """The text of the line to go to."""
+    return (finding.origin_source if finding.origin else finding.at_source).strip()
+
+
+def facts(finding: Finding) -> list[tuple[str, str]]:
+    """What is known besides that line, as labels and texts."""
+    raised = finding.at if finding.origin not in ("", finding.at) else ""
     if raised and finding.at_source:
         raised += f"  {finding.at_source.strip()}"
     operator = finding.operator
     if operator and finding.argument:
         operator += f", argument {finding.argument}"
     placed = "--auto-place put the other operand on the device" if finding.auto_placed else ""
-    facts = [
+    known = [
         ("error", finding.message),
         ("raised at", raised),
         ("operator", operator),
@@ -96,7 +100,7 @@ def cause_facts(cause: Cause) -> list[tuple[str, str]]:
         ("placed", placed),
         ("fix", finding.fix),
     ]
-    return [(label, text) for label, text in facts if text]
+    return [(label, text) for label, text in known if text]
 
 
 def notable_rows(matrix: Matrix) -> list[Row]:
@@ -121,7 +125,7 @@ def remark(row: Row) -> str:
 
 
 def unlisted(matrix: Matrix, shown: list[Row]) -> str:
-    """`not listed: 3 known, 120 ok`, for the rows that aren't in `shown`."""
+    """`3 known, 120 ok`, for the rows that aren't in `shown`."""
     left = matrix.verdicts.copy()
     left.subtract(row.verdict for row in shown)
     return ", ".join(f"{number:,} {verdict}" for verdict, number in left.items() if number)
