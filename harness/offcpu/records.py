@@ -49,6 +49,7 @@ class CellRecord:
     device_used: bool | None = None  # None in cpu mode, and where it isn't known
     peak_memory: int | None = None  # bytes of device memory
     findings: list[Finding] = field(default_factory=list)
+    entry: str = ""  # for `xpassed`, the entry's pattern, which outlasts its line number
 
 
 @dataclass(slots=True)
