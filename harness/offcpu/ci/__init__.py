@@ -1,0 +1,1 @@
+"""The logic of the GitHub workflows, which call it as `python -m offcpu.ci`."""

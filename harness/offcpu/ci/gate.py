@@ -1,0 +1,39 @@
+"""Merge the jobs' results, and fail unless every expected job reported and the matrix passes."""
+
+import argparse
+import os
+from pathlib import Path
+
+from offcpu.ci import jobs
+from offcpu.errors import UsageError
+from offcpu.matrix import load
+from offcpu.render import folder, github, terminal
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", metavar="DIR", help="where the artifacts were downloaded")
+    parser.add_argument(
+        "--require", required=True, metavar="MODES", help="MODE[@LABEL],...; cuda adds itself"
+    )
+    parser.add_argument("--out", type=Path, default=Path("offcpu-report"), metavar="DIR")
+
+
+def main(args: argparse.Namespace) -> int:
+    results = jobs.job_results(os.environ)
+    gpu = jobs.gpu_expected(os.environ)
+    reasons = jobs.failures(results, gpu=gpu)
+    require = args.require.replace(",", " ").split()
+    if not require:
+        reasons.append("no columns are required, so a missing one would go unnoticed")
+    if gpu or results.get(jobs.GPU_JOB) == "success":
+        require.append("cuda")
+    try:
+        matrix = load([args.results], require=require)
+    except UsageError as error:
+        folder.discard(args.out, [Path(args.results)])
+        raise UsageError("; ".join([*reasons, str(error)])) from error
+    matrix.gate.reasons[:0] = reasons  # so that no rendering shows a pass while the check is red
+    folder.write(matrix, args.out, [])
+    github.publish(matrix)
+    terminal.show(matrix, "The full matrix is in the artifact offcpu-report.")
+    return 0 if matrix.gate.passed else 1

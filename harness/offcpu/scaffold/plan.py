@@ -1,0 +1,169 @@
+"""Deciding what `offcpu init` adds to a project, before anything is written."""
+
+import importlib.metadata
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from offcpu.errors import UsageError
+from offcpu.probe.versions import NEWEST, OLDEST, unsupported_torch
+from offcpu.scaffold import origin
+from offcpu.scaffold.project import Project, find_root, parse_toml
+from offcpu.scaffold.workflows import TEMPLATES, fill, workflows
+
+DEFAULT_TORCH = "2.13.0"
+PYTHONS = ("3.10", "3.11", "3.12", "3.13")
+_OUR_SESSIONS = b"def add_sessions(offcpu"
+
+
+@dataclass
+class Plan:
+    """What to write. A file in `files` that exists already is to be left alone."""
+
+    noxfile: Path
+    files: dict[Path, bytes] = field(default_factory=dict)
+    settings: bytes = b""  # for the end of pyproject.toml
+    notes: list[str] = field(default_factory=list)
+
+
+def make_plan(root: Path) -> Plan:
+    """The plan for the project whose root is the folder `root`."""
+    outer = find_root(root)
+    if outer != root and any((outer / name).exists() for name in ("pyproject.toml", "setup.py")):
+        raise UsageError(
+            f"run offcpu init in the project's root, {outer}; "
+            "or, if this folder is a project of its own, give it a pyproject.toml first"
+        )
+    project = Project.read(root)
+    noxfile = root / "noxfile.py"
+    if os.path.lexists(noxfile) and not _has_our_sessions(noxfile):
+        noxfile = root / "noxfile_offcpu.py"
+    if os.path.lexists(noxfile) and not _has_our_sessions(noxfile):
+        raise UsageError(f"{noxfile} is in the way, and doesn't hold offcpu's sessions")
+    plan = Plan(noxfile)
+    _add_sessions(plan, project)
+    _add_workflows(plan, project)
+    _add_settings(plan, project)
+    ignored = root / ".gitignore"
+    if not os.path.lexists(ignored):
+        plan.files[ignored] = b".nox/\noffcpu-report/\n"
+    elif not (ignored.is_file() and b"offcpu-report" in ignored.read_bytes()):
+        plan.notes.append("Add offcpu-report/ to .gitignore.")
+    return plan
+
+
+def _has_our_sessions(noxfile: Path) -> bool:
+    return noxfile.is_file() and _OUR_SESSIONS in noxfile.read_bytes()
+
+
+def _add_sessions(plan: Plan, project: Project) -> None:
+    if requirement := origin.public_requirement():
+        offcpu = json.dumps(requirement)
+    else:
+        name, wheel = origin.repacked_wheel()
+        offcpu = f'str(ROOT / ".offcpu" / "{name}")'
+        if not plan.noxfile.exists():
+            plan.files[project.root / ".offcpu" / name] = wheel
+            plan.files[project.root / ".offcpu" / ".gitignore"] = b"!*.whl\n"
+            plan.notes.append("Commit .offcpu/ too: nox installs offcpu from the wheel in it.")
+    ending = fill(
+        (TEMPLATES / "noxfile-ending.txt").read_text(encoding="utf-8"),
+        offcpu=offcpu,
+        torch=json.dumps([project.torch_requirement(_preferred_torch()), "numpy"]),
+        install=json.dumps(project.install_arguments(), ensure_ascii=False),
+    )
+    sessions = Path(__file__).with_name("sessions.py").read_text(encoding="utf-8")
+    plan.files[plan.noxfile] = (sessions + ending).encode()
+
+
+def _preferred_torch() -> str:
+    try:
+        installed = importlib.metadata.version("torch").partition("+")[0]
+    except importlib.metadata.PackageNotFoundError:
+        return DEFAULT_TORCH
+    is_release = re.fullmatch(r"[0-9.]+", installed)
+    return installed if is_release and not unsupported_torch(installed) else DEFAULT_TORCH
+
+
+def _add_workflows(plan: Plan, project: Project) -> None:
+    folders = [project.root, *project.root.parents]
+    repository = next((folder for folder in folders if (folder / ".git").exists()), project.root)
+    noxfile = plan.noxfile.relative_to(repository).as_posix()
+    if not re.fullmatch(r"\w[\w .+/-]*", noxfile.lstrip(".")):
+        raise UsageError(f"the path {noxfile!r} has characters that a workflow can't hold")
+    running = f"{sys.version_info.major}.{sys.version_info.minor}"
+    pythons = [v for v in PYTHONS if project.pythons().contains(f"{v}.99")] or [running]
+    releases = [f"{OLDEST[0]}.{minor}" for minor in range(OLDEST[1], NEWEST[1] + 1)]
+    allowed = project.torch_versions()
+    pins = [clause.version for clause in allowed if clause.operator == "=="]
+    torches = [
+        release
+        for release in releases
+        if any(allowed.contains(f"{release}.{patch}") for patch in range(10))
+        or any(pin.startswith(f"{release}.") for pin in pins)
+    ]
+    if not torches:
+        plan.notes.append(
+            f"This project asks for torch{allowed}, and meta and fake can't run until it allows "
+            f"one of {', '.join(releases)}."
+        )
+    texts = workflows(
+        noxfile=noxfile,
+        branches=_main_branches(repository),
+        python=running if running in pythons else pythons[-1],
+        pythons=list(dict.fromkeys([pythons[0], pythons[-1]])),
+        torches=torches or releases,
+    )
+    for name, text in texts.items():
+        plan.files[repository / ".github" / "workflows" / name] = text.encode()
+
+
+def _main_branches(repository: Path) -> list[str]:
+    command = ["git", "symbolic-ref", "--short", "refs/remotes/origin/HEAD"]
+    try:
+        answer = subprocess.run(command, cwd=repository, capture_output=True).stdout
+    except OSError:  # no git here
+        answer = b""
+    branch = re.fullmatch(rb"origin/([\w./-]+)\s*", answer)
+    return [branch[1].decode()] if branch else ["main", "master"]
+
+
+def _add_settings(plan: Plan, project: Project) -> None:
+    if "offcpu" in project.pyproject.get("tool", {}):
+        return
+    table = (TEMPLATES / "settings.toml").read_text(encoding="utf-8")
+    if _tests_name_no_device(project.root):
+        table = table.replace("# auto-place", "auto-place")
+        plan.notes.append("The tests never mention a device, so auto-place is on.")
+    file = project.root / "pyproject.toml"
+    before = file.read_bytes() if file.exists() else b""
+    gap = "" if not before else "\n" if before.endswith(b"\n") else "\n\n"
+    addition = (gap + table).replace("\n", "\r\n" if b"\r\n" in before else "\n").encode()
+    try:
+        parse_toml((before + addition).decode(), file)
+    except (UsageError, UnicodeDecodeError):  # `tool` is an inline table, or the file is UTF-16
+        plan.notes.append(f"pyproject.toml can't take a table at its end. Work this in:\n{table}")
+    else:
+        plan.settings = addition
+
+
+def _tests_name_no_device(root: Path) -> bool:
+    found_tests = False
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if not name.startswith(".") and name not in ("site-packages", "node_modules")
+        ]
+        in_tests = any(part.startswith("test") for part in Path(folder).relative_to(root).parts)
+        for name in names:
+            path = Path(folder, name)
+            if name.endswith(".py") and (in_tests or "test" in name) and path.is_file():
+                if re.search(rb"(?i)cuda|device|accelerator|gpu", path.read_bytes()):
+                    return False
+                found_tests = True
+    return found_tests

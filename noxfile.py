@@ -1,0 +1,119 @@
+"""offcpu's own sessions. The device sessions are the ones that `offcpu init` writes."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent.resolve()
+sys.path.insert(0, str(ROOT / "harness"))
+
+from offcpu.errors import UsageError  # noqa: E402
+from offcpu.scaffold.project import Project, find_root  # noqa: E402
+from offcpu.scaffold.sessions import Suite, add_sessions, install, share_torch  # noqa: E402
+
+nox.needs_version = ">=2025.2.9"
+
+PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+OFFCPU = ["-e", str(ROOT)]
+TORCH = nox.project.dependency_groups(PYPROJECT, "torch")
+
+# pytest options whose value may happen to be the name of a file or folder.
+TAKE_A_VALUE = {"-c", "-k", "-m", "-n", "-o", "-p", "--basetemp", "--cov", "--deselect", "--ignore"}
+
+
+def find_suite(session: nox.Session, args: list[str]) -> Suite:
+    """The project that the paths among `args` lie in, or else the example."""
+    here = Path(session.invoked_from)
+    paths = {
+        index: path.resolve()
+        for index, arg in enumerate(args)
+        if arg and not (index and args[index - 1] in TAKE_A_VALUE)
+        if os.path.exists(path := here / arg.partition("::")[0])
+    }
+    roots = {find_root(path) for path in paths.values()} or {ROOT / "examples"}
+    if len(roots) > 1:
+        session.error(
+            f"these paths are in different projects: {', '.join(sorted(map(str, roots)))}"
+        )
+    root = roots.pop()
+    pytest_args = []
+    for index, arg in enumerate(args):
+        if index not in paths:
+            pytest_args.append(arg)
+        elif paths[index] != root or len(paths) > 1:  # the root alone means "its usual tests"
+            _, colons, test = arg.partition("::")
+            pytest_args.append(paths[index].relative_to(root).as_posix() + colons + test)
+    try:
+        project = Project.read(root)
+        needs = project.install_arguments()
+        torch = [project.torch_requirement(TORCH[0].removeprefix("torch==")), *TORCH[1:]]
+    except UsageError as error:
+        session.error(str(error))
+    if "OFFCPU_INSTALL" in os.environ:
+        needs = shlex.split(os.environ["OFFCPU_INSTALL"])
+    configured = "out" in project.pyproject.get("tool", {}).get("offcpu", {})
+    return Suite(
+        root, torch, needs, pytest_args, out=None if configured else here / "offcpu-report"
+    )
+
+
+add_sessions(OFFCPU, find_suite)
+
+
+def prepare(session: nox.Session, *groups: str) -> None:
+    """Install offcpu, the shared torch, and the other packages of the dependency `groups`."""
+    others = [
+        need for need in nox.project.dependency_groups(PYPROJECT, *groups) if need not in TORCH
+    ]
+    install(session, *OFFCPU, *share_torch(session, TORCH), *others)
+
+
+@nox.session(reuse_venv=True)
+def tests(session: nox.Session) -> None:
+    """Run offcpu's own tests."""
+    prepare(session, "test")
+    session.run("python", "-m", "pytest", *(session.posargs or ["-n", "auto", "--maxprocesses=8"]))
+
+
+@nox.session(reuse_venv=True)
+def lint(session: nox.Session) -> None:
+    """Run ruff on everything, and mypy on the source."""
+    prepare(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy", *PYPROJECT["tool"]["mypy"]["files"], "noxfile.py")
+
+
+@nox.session(default=False, reuse_venv=True)
+def conformance(session: nox.Session) -> None:
+    """Check CUDA's rules on the fake device, or with `-- --device-mode=cuda` on a real GPU."""
+    prepare(session, "test")
+    named = any(arg.startswith("--device-mode") for arg in session.posargs)
+    mode = [] if named else ["--device-mode=fake", "--fake-gpus=2"]
+    session.run("python", "-m", "pytest", "tests/conformance", *mode, *session.posargs)
+
+
+@nox.session(default=False, reuse_venv=True)
+def adoption(session: nox.Session) -> None:
+    """Adopt offcpu in new projects, from its wheel and from a git URL, with real installs."""
+    prepare(session, "test")
+    shared = {"OFFCPU_NOX_CACHE": str(session.cache_dir.resolve())}
+    test = "tests/ci/adoption.py"
+    session.run("python", "-m", "pytest", test, *session.posargs, env=shared)
+
+
+@nox.session(default=False, reuse_venv=True)
+def bench(session: nox.Session) -> None:
+    """Measure offcpu against its baselines, side by side."""
+    prepare(session, "test")
+    session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session(default=False, reuse_venv=True)
+def sweep(session: nox.Session) -> None:
+    """Compare the fake device with the CPU over torch's operators."""
+    prepare(session, "test")
+    session.run("python", "-m", "tools.sweep", *session.posargs)
