@@ -41,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
     settings = config.load(Path.cwd())
     require = settings.require
     if args.require is not None:
-        require = [name for names in args.require for name in names.split(",") if name.strip()]
+        require = tuple(" ".join(args.require).replace(",", " ").split())
     return report(
         args.sources, out=args.out or settings.out, require=require, on_github=args.github
     )
@@ -57,16 +57,16 @@ def report(
 ) -> int:
     """Merge `sources`, write every output to `out`, print the matrix, and return 0 or 1.
 
-    `require` and `one_shard` are as for `offcpu.matrix.load`. After a UsageError, no earlier report
-    is left in `out` to be taken for this one.
+    `require` and `one_shard` are as for `offcpu.matrix.load`. If this raises, no earlier report is
+    left in `out` to be taken for this one.
     """
     with without_cycle_collection():
         try:
             matrix = load(sources, require=require, one_shard=one_shard)
             folder.write(matrix, out, [source.path for source in find(sources)])
-        except UsageError as error:
+        except BaseException as error:
             folder.discard(out, [split_argument(source)[1] for source in sources])
-            if on_github:
+            if on_github and isinstance(error, UsageError):
                 github.publish_error(str(error))
             raise
         if on_github:

@@ -18,7 +18,7 @@ def load(sources: Sequence[str], *, require: Sequence[str] = (), one_shard: bool
     With `one_shard`, the files are a single shard's own: the others aren't missed, and nothing is
     judged that takes the whole suite to judge.
     """
-    required = list(dict.fromkeys(map(parse_column, require)))
+    required = [parse_column(name) for name in require]
     with without_cycle_collection():
         suites = [suite for source in find(sources) for suite in read(source)]
         columns = assemble(suites, one_shard=one_shard)
@@ -33,7 +33,7 @@ def load(sources: Sequence[str], *, require: Sequence[str] = (), one_shard: bool
             stale=stale,
             disagreements=disagreements,
             notes=list(gate.notes(columns, disagreements)),
-            gate=Gate(list(gate.reasons(columns, rows, stale, required))),
+            gate=Gate(list(dict.fromkeys(gate.reasons(columns, rows, stale, required)))),
         )
 
 

@@ -13,6 +13,7 @@ from offcpu.errors import UsageError
 MAX_BYTES = 512 * 2**20
 MAX_DEPTH = 100
 _CHUNK = 2**20
+_TOO_DEEP = f"refused: elements are nested more than {MAX_DEPTH} deep"
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _SIGNATURES = (
@@ -90,6 +91,7 @@ def _build(chunks: Iterator[str]) -> Element:
     except ParseError as error:
         raise Unreadable(f"cut off: the XML stops short at line {error.position[0]}") from None
     root = holder[0]
+    _check_depth(root)
     if root.tag.startswith("{"):
         for element in root.iter():
             element.tag = element.tag.rpartition("}")[2]
@@ -121,13 +123,17 @@ def _check_prolog(text: str) -> None:
 
 
 def _check_open_depth(element: Element) -> None:
+    """Look down the elements that are still open, so that a bomb isn't read to its end."""
     for _ in range(MAX_DEPTH + 1):
         if not len(element):
             return
         element = element[-1]
-    raise too_deep()
+    raise Unreadable(_TOO_DEEP)
 
 
-def too_deep() -> Unreadable:
-    """The refusal of absurd nesting."""
-    return Unreadable(f"refused: elements are nested more than {MAX_DEPTH} deep")
+def _check_depth(root: Element) -> None:
+    parents = [root]
+    for _ in range(MAX_DEPTH - 1):
+        parents = list(filter(len, chain.from_iterable(parents)))
+    if parents:
+        raise Unreadable(_TOO_DEEP)

@@ -85,10 +85,29 @@ def notes(columns: list[Column], disagreements: list[str]) -> Iterator[str]:
         yield f"device use wasn't recorded in {', '.join(blind)}, so passes there may prove nothing"
     if devices and not any(column.run.mode == "cpu" and column.ran for column in columns):
         yield "there are no cpu results to compare with, so every failure counts as off-cpu"
+    yield from _uncollected(columns)
     for shard in sorted({column.run.shard for column in columns if column.sliced}):
         yield f"this is shard {shard} alone; offcpu report on all the shards gives the whole gate"
     for entry in unmatched_entries(columns):
         yield f"list entry matches no test: {entry}"
+
+
+def _uncollected(columns: list[Column]) -> Iterator[str]:
+    """Test functions that only cpu has. Parameters don't count: they often name the device."""
+    whole = [c for c in columns if c.run.status == "complete" and not c.sliced and c.executed]
+    cpu = {column.run.label: column.cells for column in whole if column.run.mode == "cpu"}
+    for column in whole:
+        on_cpu = cpu.get(column.run.label, {})
+        missing = {
+            test.partition("[")[0]
+            for test in on_cpu.keys() - column.cells.keys()
+            if not on_cpu[test].record.collection
+        }
+        if missing and (missing := missing - {test.partition("[")[0] for test in column.cells}):
+            yield (
+                f"{column.name} didn't collect {count(len(missing), 'test function')} "
+                f"that cpu did, such as {min(missing)}"
+            )
 
 
 def unmatched_entries(columns: list[Column]) -> list[str]:

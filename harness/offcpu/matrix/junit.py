@@ -13,6 +13,7 @@ from offcpu.matrix import document, outcomes, properties
 from offcpu.matrix.model import FAILING, Cell
 from offcpu.records import CELL_PROPERTY, ID_PROPERTY, RUN_PROPERTY, CellRecord, RunRecord
 
+_NOT_SUITES = ("testcase", "properties")
 _XDIST_GROUP = re.compile(r"@[^\]]*$")
 
 
@@ -31,7 +32,7 @@ def read(path: Path) -> list[Suite]:
     root = document.parse(path)
     reader = _Reader(from_pytest=root.get("name") == "pytest tests")
     try:
-        reader.walk(root, [], 1)
+        reader.walk(root, [])
     except document.Unreadable as error:
         raise UsageError(f"{path}: {error}") from None
     return [suite for suite in reader.suites if _holds_anything(suite)] or [Suite([])]
@@ -60,52 +61,52 @@ class _Reader:
         self._from_pytest = from_pytest
         self._records: dict[str, CellRecord] = {}  # most tests share a few records
 
-    def walk(self, element: Element, inherited: list[RunRecord], depth: int) -> None:
-        if depth > document.MAX_DEPTH:
-            raise document.too_deep()
+    def walk(self, element: Element, inherited: list[RunRecord]) -> None:
+        """Read the testcases under `element`, and then whatever else holds some."""
         name = element.get("name", "")
-        run_texts = {
-            entry.get("value", ""): None
+        run_texts = [
+            entry.get("value", "")
             for entry in element.iterfind("properties/property")
             if entry.get("name") == RUN_PROPERTY
-        }
+        ]
         from_pytest = self._from_pytest or name == "pytest" or bool(run_texts)
+        suite = self._read_cases(element, from_pytest, run_texts)
+        if element.find("error") is not None or element.find("failure") is not None:
+            cell, test = outcomes.read_outcome(element, from_pytest), name or "(suite)"
+            suite.plain[test] = outcomes.worse(cell, suite.plain.get(test, cell))
+        suite.runs = [properties.decode_run(text) for text in set(run_texts)] or inherited
+        if from_pytest:
+            suite.stopped = suite.stopped or _why_pytest_stopped(suite)
+        self.suites.append(suite)
+        for child in element:
+            if child.tag == "testsuite" or (child.tag not in _NOT_SUITES and len(child)):
+                self.walk(child, suite.runs)
+
+    def _read_cases(self, element: Element, from_pytest: bool, run_texts: list[str]) -> Suite:
         cases = element.findall("testcase")
+        suite_name = element.get("name", "")
         # Elsewhere than in pytest, tests may share a name. A header that counts each one says so.
         namesakes = not from_pytest and element.get("tests") == str(len(cases))
         seen: Counter[str] = Counter()
         suite = Suite([])
         for case in cases:
-            node_id, cell = self._read_case(case, from_pytest, run_texts)
-            if node_id:
-                cells = suite.cells
-            elif case.get("name") or cell.record.outcome in FAILING or not from_pytest:
-                cells = suite.plain
-                node_id = _identify(case, cell, "" if from_pytest else name, from_pytest)
-            else:
-                suite.stopped = "pytest was interrupted"
-                continue
-            if namesakes and not cell.message.startswith("failed on teardown"):
-                seen[node_id] += 1
-                node_id += f" #{seen[node_id]}" if seen[node_id] > 1 else ""
-            if node_id in cells:
-                fold = outcomes.after_repeat if from_pytest else outcomes.worse
-                cell = fold(cells[node_id], cell)
-            cells[node_id] = cell
-        if element.find("error") is not None or element.find("failure") is not None:
-            suite.plain.setdefault(name or "(suite)", outcomes.read_outcome(element, from_pytest))
-        suite.runs = [properties.decode_run(text) for text in run_texts] or inherited
-        if from_pytest:
-            suite.stopped = suite.stopped or _why_pytest_stopped(suite)
-        self.suites.append(suite)
-        for child in element:
-            if (
-                child.tag not in ("testcase", "properties") and len(child)
-            ) or child.tag == "testsuite":
-                self.walk(child, suite.runs, depth + 1)
+            test, cell = self._read_case(case, from_pytest, run_texts)
+            cells = suite.cells if test else suite.plain
+            if not test:
+                if not case.get("name") and cell.record.outcome == "passed":
+                    suite.stopped = "the run was interrupted"
+                    continue
+                test = _identify(case, cell, suite_name, from_pytest)
+                if namesakes and not cell.message.startswith("failed on teardown"):
+                    seen[test] += 1
+                    test += f" #{seen[test]}" if seen[test] > 1 else ""
+            if test in cells:
+                cell = (outcomes.after_repeat if from_pytest else outcomes.worse)(cells[test], cell)
+            cells[test] = cell
+        return suite
 
     def _read_case(
-        self, case: Element, from_pytest: bool, run_texts: dict[str, None]
+        self, case: Element, from_pytest: bool, run_texts: list[str]
     ) -> tuple[str, Cell]:
         node_id = record_text = ""
         eventful = "status" in case.attrib
@@ -118,7 +119,9 @@ class _Reader:
                     elif name == CELL_PROPERTY:
                         record_text = entry.get("value", "")
                     elif name == RUN_PROPERTY:
-                        run_texts[entry.get("value", "")] = None
+                        run_texts.append(entry.get("value", ""))
+            elif child.tag in ("testcase", "testsuite"):
+                raise document.Unreadable(f"not JUnit XML: a <testcase> holds a <{child.tag}>")
             elif child.tag not in ("system-out", "system-err"):
                 eventful = True
         cell = outcomes.read_outcome(case, from_pytest) if eventful else Cell(outcomes.PASSED)
@@ -134,7 +137,7 @@ class _Reader:
 def _identify(case: Element, cell: Cell, suite_name: str, from_pytest: bool) -> str:
     classname, name = case.get("classname", ""), case.get("name") or "(unnamed)"
     if from_pytest:
-        if not classname or cell.message in ("collection failure", "collection skipped"):
+        if cell.message in ("collection failure", "collection skipped"):
             cell.record = dataclasses.replace(cell.record, collection=True)
         elif "@" in name:  # `--dist loadgroup` appends the group
             name = _XDIST_GROUP.sub("", name)

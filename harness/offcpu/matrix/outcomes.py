@@ -64,11 +64,12 @@ def _is_strict_xpass(failure: Failure) -> bool:
 
 def reconcile(record: CellRecord, shown: CellRecord) -> CellRecord:
     """The plugin's record, unless the elements show a failure that came after it was made."""
-    if shown.outcome in FAILING and (
-        record.outcome in ("passed", "skipped")
-        or (record.outcome == "xpassed" and shown.outcome != "failed")
-    ):
-        return dataclasses.replace(record, outcome=shown.outcome)
+    if shown.outcome not in FAILING and not shown.strict:
+        return record
+    # A pass that was meant to fail is written as a failure, but never as an error.
+    explained = bool(record.listed or record.strict) and shown.outcome in ("failed", "xpassed")
+    if record.outcome in ("passed", "skipped") or (record.outcome == "xpassed" and not explained):
+        return dataclasses.replace(record, outcome=shown.outcome, strict=shown.strict)
     return record
 
 
@@ -79,7 +80,10 @@ def after_repeat(earlier: Cell, later: Cell) -> Cell:
             return dataclasses.replace(later, record=_PASSED_ON_RERUN)
         return later
     detail = "\n\n".join(filter(None, (earlier.detail, later.detail)))
-    return dataclasses.replace(worse(earlier, later), detail=detail)
+    cell = worse(earlier, later)
+    if earlier.record == later.record:  # the plugin gives both the test's final record
+        cell = earlier if earlier.message else later
+    return dataclasses.replace(cell, detail=detail)
 
 
 def worse(one: Cell, other: Cell) -> Cell:

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from offcpu.config import parse_mode
 from offcpu.errors import UsageError
 from offcpu.matrix import junit
 from offcpu.matrix.model import column_name
 from offcpu.modes import MODES
 from offcpu.records import RunRecord
-from offcpu.text import unknown
 
 # Stands near the top of every report file, which is how offcpu knows its own.
 SIGNATURE = "written by offcpu report"
@@ -30,11 +30,8 @@ class Source:
 
 def parse_column(text: str) -> tuple[str, str]:
     """Split `MODE` or `MODE@LABEL`. An unknown mode is an error that names the nearest one."""
-    given, _, label = text.strip().partition("@")
-    mode = given.lower()
-    if mode not in MODES:
-        raise UsageError(unknown("mode", given, MODES))
-    return mode, label
+    mode, _, label = text.strip().partition("@")
+    return parse_mode(mode), label
 
 
 def is_report(path: Path) -> bool:
@@ -52,8 +49,6 @@ def split_argument(argument: str) -> tuple[str, Path]:
     """The `MODE` part of an argument, which may be empty, and its path."""
     column, equals, rest = argument.partition("=")
     if equals and not os.path.exists(argument) and re.fullmatch(r"\w+(@[^=]*)?", column):
-        if not rest:
-            raise UsageError(f"{argument}: a file or folder must follow the mode")
         return column, Path(os.path.expanduser(rest))  # shells leave `~` alone after `=`
     return "", Path(argument)
 
@@ -65,6 +60,8 @@ def find(arguments: Sequence[str]) -> list[Source]:
     found: dict[tuple[str, str, str], Source] = {}
     for argument in arguments:
         column, path = split_argument(argument)
+        if argument == f"{column}=":
+            raise UsageError(f"{argument}: a file or folder must follow the mode")
         mode, label = parse_column(column) if column else ("", "")
         folder = path if os.path.isdir(path) else None
         for file in _search(path) if folder else [path]:

@@ -1,5 +1,6 @@
 """The report's files in the output folder, which may hold other people's files too."""
 
+import contextlib
 import itertools
 import os
 import sys
@@ -38,10 +39,17 @@ def write(matrix: Matrix, out: Path, inputs: Collection[Path]) -> None:
 
 
 def discard(out: Path, inputs: Collection[Path]) -> None:
-    """Remove an earlier report, so that nobody takes it for the one that couldn't be made."""
+    """Remove an earlier report, so that nobody takes it for the one that couldn't be made.
+
+    What is among the `inputs` stays. So does a merged.xml in a folder among them, which may be the
+    only copy of its results.
+    """
     for name in WRITERS:
-        if is_report(out / name) and not _among(out / name, inputs) and os.access(out, os.W_OK):
-            (out / name).unlink()
+        path = Path(os.path.realpath(out), name)
+        places = [path, *path.parents] if name == "merged.xml" else [path]
+        if is_report(path) and not any(_among(place, inputs) for place in places):
+            with contextlib.suppress(OSError):  # the error that brought us here matters more
+                path.unlink()
 
 
 def _among(path: Path, inputs: Collection[Path]) -> bool:

@@ -71,7 +71,7 @@ def _cause(cause: Cause) -> _Annotation:
 
 def _command(level: str, annotation: _Annotation, root: str) -> str:
     properties = {}
-    if place := re.fullmatch(r"(.{1,250}):([0-9]{1,9})", annotation.place):
+    if place := re.fullmatch(r"(.{1,250}):([0-9]{1,9})", annotation.place, re.DOTALL):
         properties = {"file": posixpath.normpath(posixpath.join(root, place[1])), "line": place[2]}
     properties["title"] = printable(annotation.title, 120)
     head = ",".join(

@@ -4,6 +4,7 @@ import json
 from typing import Any, TextIO
 
 from offcpu.matrix.causes import first_line
+from offcpu.matrix.gate import unmatched_entries
 from offcpu.matrix.model import Cause, Column, Matrix
 from offcpu.matrix.sources import SIGNATURE
 from offcpu.records import FORMAT, CellRecord, Finding, as_dict
@@ -16,9 +17,13 @@ def write(matrix: Matrix, stream: TextIO) -> None:
         "about": SIGNATURE,
         "gate": {"passed": matrix.gate.passed, "reasons": matrix.gate.reasons},
         "modes": {column.name: _mode(column) for column in matrix.columns},
+        "device_use": {
+            c.name: {"used": c.on_device, "of": c.watched} for c in matrix.columns if c.watched
+        },
         "verdicts": matrix.verdicts,
         "causes": [_cause(cause) for cause in matrix.causes],
         "disagreements": matrix.disagreements,
+        "unmatched": unmatched_entries(matrix.columns),
         "notes": matrix.notes,
     }
     stream.write("{" + "".join(f'"{key}": {json.dumps(value)},\n ' for key, value in head.items()))
@@ -45,14 +50,7 @@ def write(matrix: Matrix, stream: TextIO) -> None:
 
 def _mode(column: Column) -> dict[str, Any]:
     run = column.run
-    mode: dict[str, Any] = {"status": run.status}
-    facts = {"reason": run.reason, "python": run.python, "torch": run.torch}
-    mode |= {key: value for key, value in facts.items() if value}
-    if column.watched:
-        mode["device_use"] = {"used": column.on_device, "of": column.watched}
-    if run.unmatched:
-        mode["unmatched"] = run.unmatched
-    return mode
+    return {"status": run.status} | ({} if run.status == "complete" else {"reason": run.reason})
 
 
 def _cell(record: CellRecord) -> dict[str, Any]:
