@@ -1,0 +1,106 @@
+"""Claim torch's PrivateUse1 backend under CUDA's name, and register kernels for it."""
+
+import ctypes
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from offcpu.device import state
+from offcpu.errors import UnsupportedTorch
+
+C: Any = torch._C  # for the private and the untyped
+
+KEY = "PrivateUse1"
+CPU_KEYS = C.DispatchKeySet(C.DispatchKey.CPU)
+Kernel = Callable[..., Any]
+
+_libraries: dict[str, Any] = {}  # a Library's registrations last as long as it does
+
+
+class _Hooks(C._acc.PrivateUse1Hooks):  # type: ignore[misc]
+    def is_available(self) -> bool:
+        return True
+
+    def is_built(self) -> bool:
+        return True
+
+    def has_primary_context(self, index: int) -> bool:
+        return True
+
+
+class _Guard(C._acc.DeviceGuard):  # type: ignore[misc]
+    def type_(
+        self,
+        raise_pending: Any = ctypes.PYFUNCTYPE(ctypes.c_void_p)(
+            ("PyErr_Occurred", ctypes.pythonapi)
+        ),
+        answer: Any = C._autograd.DeviceType.PrivateUse1,
+    ) -> Any:
+        """Autograd calls this while it unwinds from a hook that raised, with the error still set.
+
+        Returning like that would abort the process, so the error is put aside for `backward`.
+        """
+        try:
+            raise_pending()
+        except BaseException as error:
+            state.thread.hook_error = error
+        return answer
+
+
+def install() -> None:
+    if C._get_privateuse1_backend_name() != "privateuseone":
+        raise UnsupportedTorch(
+            f"the simulated device needs torch's PrivateUse1 backend, which "
+            f"{C._get_privateuse1_backend_name()!r} has taken; set TORCH_DEVICE_BACKEND_AUTOLOAD=0"
+        )
+    # torch refuses the name "cuda" but lowers the case of the name it is given, and its parser
+    # tries this backend first. So every "cuda" from here on, in C++ too, reads and prints as ours.
+    C._rename_privateuse1_backend("CUDA")
+    C._acc.register_python_privateuseone_hook(_Hooks())
+    C._acc.register_python_privateuseone_device_guard(_Guard())
+    if torch.device("cuda") != torch.device("privateuseone"):
+        raise UnsupportedTorch(f"torch {torch.__version__} won't let a backend answer to 'cuda'")
+    for card in state.cards:
+        card.device = torch.device("cuda", card.index)
+
+
+def register(name: str, kernel: Kernel, key: str = KEY, *, with_keyset: bool = False) -> None:
+    """Give the aten operator `name`, such as `add.Tensor`, a kernel for a dispatch key."""
+    _library("aten").m.impl(name, key, kernel, with_keyset)
+
+
+def override(name: str, kernel: Kernel, key: str, *, with_keyset: bool = False) -> None:
+    """`register`, where torch may have a kernel already."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        register(name, kernel, key, with_keyset=with_keyset)
+
+
+def register_fallback(kernel: Kernel, key: str = KEY) -> None:
+    """Call `kernel(operator, *args, **kwargs)` for operators that have no kernel for `key`."""
+    _library("_").fallback(kernel, key)
+
+
+def _library(namespace: str) -> Any:
+    if namespace not in _libraries:
+        _libraries[namespace] = torch.library.Library(namespace, "IMPL")  # type: ignore[no-untyped-call]
+    return _libraries[namespace]
+
+
+def operator(name: str) -> Any:
+    """The aten OpOverload called `name`."""
+    base, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, base), overload or "default")
+
+
+def provide(**functions: Any) -> None:
+    """Put functions into `torch._C`, where torch's Python code looks for the CUDA runtime."""
+    vars(C).update(functions)
+
+
+def cuda_error(text: str) -> Exception:
+    """An error from the CUDA runtime, as torch reports it."""
+    error: Exception = C.AcceleratorError(f"CUDA error: {text}")
+    return error

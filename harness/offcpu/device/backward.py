@@ -1,0 +1,39 @@
+"""Autograd on the simulated device."""
+
+from typing import Any
+
+import torch
+
+from offcpu.device import state
+from offcpu.device.backend import C
+
+
+class _Engine:
+    """torch's autograd engine, kept on the calling thread.
+
+    The engine has a queue for as many GPUs as the backend's C++ guard counts, which is always one.
+    """
+
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+        before = C._is_multithreading_enabled()
+        C._set_multithreading_enabled(False)
+        try:
+            return self._engine.run_backward(*args, **kwargs)
+        except Exception:
+            error, state.thread.hook_error = state.thread.hook_error, None
+            if error is None:
+                raise
+        finally:
+            C._set_multithreading_enabled(before)
+        raise error
+
+
+def install() -> None:
+    variable: Any = torch.autograd.Variable
+    variable._execution_engine = _Engine(variable._execution_engine)

@@ -1,0 +1,6 @@
+def widen(op, run):
+    return run
+
+
+def restrict(op, run):
+    return run

@@ -1,0 +1,6 @@
+def assert_on_device(op, run):
+    return run
+
+
+def restrict(op, run):
+    return run

@@ -1,0 +1,43 @@
+"""Recognise the device's own errors, however they were wrapped on the way out.
+
+TorchScript, DataLoader workers and torch.compile keep only an error's text, so the text decides.
+"""
+
+import re
+from collections.abc import Iterator
+
+from offcpu.errors import NeedsRealGPU, NeedsValues
+
+_REAL_GPU = "can't be simulated and needs a real GPU"
+_NO_VALUES = "meta mode has no values"
+
+
+def real_gpu_error(what: str) -> NeedsRealGPU:
+    return NeedsRealGPU(f"{what} {_REAL_GPU}")
+
+
+def no_values_error(what: str) -> NeedsValues:
+    return NeedsValues(f"{_NO_VALUES} for {what}")
+
+
+def needs_real_gpu(error: BaseException) -> str | None:
+    """What couldn't be simulated, if that is why `error` was raised."""
+    for link in _chain(error):
+        if match := re.search(rf"(?:.*(?:Error|GPU): )?(.+?) {_REAL_GPU}", str(link)):
+            return match[1]
+        if isinstance(link, NeedsRealGPU):
+            return str(link)
+    return None
+
+
+def needs_values(error: BaseException) -> bool:
+    """Whether `error` was raised because meta mode has no data."""
+    return any(isinstance(link, NeedsValues) or _NO_VALUES in str(link) for link in _chain(error))
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,2 @@
+def round_inputs(op, run):
+    return run

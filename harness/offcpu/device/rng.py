@@ -1,0 +1,176 @@
+"""Random numbers: a generator for each GPU, apart from the CPU's.
+
+As on CUDA, a generator's state is a seed and an offset that each operator advances. The numbers
+come from a CPU generator seeded with both, so they repeat when CUDA's would, and are not CUDA's.
+"""
+
+import os
+import struct
+import threading
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from offcpu.device import backend, state
+from offcpu.device.backend import C, Kernel
+from offcpu.device.schemas import declarations
+
+_DEFAULT_SEED = 67280421310721
+_STATE = struct.Struct("=Qq")
+_HostGenerator: Any = C.Generator
+
+# A generator reaches a kernel as a new Python object; its C++ address stays the same.
+_by_address: "weakref.WeakValueDictionary[int, DeviceGenerator]" = weakref.WeakValueDictionary()
+_cpu_kernels: list[Any] = []  # torch's own, once they are guarded
+_lending = threading.RLock()
+
+
+class _AnyGenerator(type(_HostGenerator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return type.__instancecheck__(_HostGenerator if cls is Generator else cls, instance)
+
+
+class Generator(_HostGenerator, metaclass=_AnyGenerator):  # type: ignore[misc]
+    """Takes the place of `torch.Generator`, which can't be made for a Python backend."""
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        device = torch.device(device)
+        if device.type != "cuda":
+            return _HostGenerator.__new__(_HostGenerator if cls is Generator else cls, device)
+        _guard_cpu_kernels()
+        return DeviceGenerator(device)
+
+
+class DeviceGenerator(_HostGenerator):  # type: ignore[misc]
+    def __new__(cls, device: torch.device) -> Any:
+        generator = _HostGenerator.__new__(cls)
+        generator._device, generator._seed, generator._offset = device, _DEFAULT_SEED, 0
+        _by_address[generator._cdata] = generator
+        return generator
+
+    @property
+    def device(self) -> Any:
+        return self._device
+
+    def manual_seed(self, seed: int) -> Any:
+        self._seed, self._offset = _HostGenerator().manual_seed(seed).initial_seed(), 0
+        return self
+
+    def seed(self) -> int:
+        return int(self.manual_seed(int.from_bytes(os.urandom(6), "little")).initial_seed())
+
+    def initial_seed(self) -> int:
+        return int(self._seed)
+
+    def get_offset(self) -> int:
+        return int(self._offset)
+
+    def set_offset(self, offset: int) -> Any:
+        if offset % 4:
+            raise RuntimeError("offset must be a multiple of 4")
+        self._offset = offset
+        return self
+
+    def get_state(self) -> Tensor:
+        with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+            packed = bytearray(_STATE.pack(self._seed, self._offset))
+            return torch.frombuffer(packed, dtype=torch.uint8).clone()
+
+    def set_state(self, new_state: Tensor) -> Any:
+        if not (
+            isinstance(new_state, Tensor) and new_state.is_cpu and new_state.dtype == torch.uint8
+        ):
+            raise TypeError("RNG state must be a torch.ByteTensor")
+        if new_state.numel() not in (_STATE.size, _STATE.size // 2):
+            raise RuntimeError("RNG state is wrong size")
+        with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+            packed = bytes(new_state.tolist())
+        self._seed, self._offset = _STATE.unpack(packed.ljust(_STATE.size, b"\0"))
+        return self
+
+    def clone_state(self) -> Any:
+        return DeviceGenerator(self._device).set_state(self.get_state())
+
+    def __reduce__(self) -> Any:
+        return Generator, (self._device,), (self._seed, self._offset, self.get_state())
+
+    def __setstate__(self, saved: tuple[int, int, Tensor]) -> None:
+        self.set_state(saved[2])
+
+    def next_seed(self) -> int:
+        """The seed for one operator's numbers. The CPU's generator keeps only 32 bits of it."""
+        self._offset += 4
+        mixed = (self._seed * 0x9E3779B97F4A7C15 + self._offset) % 2**64
+        for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+            mixed = (mixed ^ mixed >> 31) * factor % 2**64
+        return int(mixed >> 32)
+
+
+def install() -> None:
+    defaults = tuple(DeviceGenerator(card.device) for card in state.cards)
+    for generator in defaults:
+        generator.seed()
+    vars(torch.cuda)["default_generators"] = defaults
+    Generator.__module__ = "torch"
+    vars(torch)["Generator"] = Generator
+
+
+def next_seed() -> int:
+    """A seed from the default generator of the GPU that the running kernel is on."""
+    generator: Any = torch.cuda.default_generators[state.thread.computing_on]
+    return int(generator.next_seed())
+
+
+def draw_from_device(op: Any, run: Kernel) -> Kernel:
+    """Make a random operator draw from its GPU's generator, and refuse the CPU's."""
+    names = [spec.name for spec in op._schema.arguments]
+    if "generator" not in names:
+        if op.name() != "aten::native_dropout":
+            return run
+        return lambda *args, **kwargs: seeded(next_seed(), run, *args, **kwargs)
+    position = names.index("generator")
+    keyword = op._schema.arguments[position].kwarg_only
+
+    def run_seeded(*args: Any, **kwargs: Any) -> Any:
+        given = kwargs.pop("generator", None)
+        if not keyword and len(args) > position:
+            given, args = args[position], args[:position]
+        if given is not None and given._cdata not in _by_address:
+            raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
+        seed = next_seed() if given is None else _by_address[given._cdata].next_seed()
+        return run(*args, generator=_HostGenerator().manual_seed(seed), **kwargs)
+
+    return run_seeded
+
+
+def seeded(seed: int, run: Kernel, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a host function that takes no generator, and leave the CPU's as it was."""
+    with _lending:
+        saved = torch.default_generator.get_state()
+        torch.default_generator.manual_seed(seed)
+        try:
+            return run(*args, **kwargs)
+        finally:
+            torch.default_generator.set_state(saved)
+
+
+def _guard_cpu_kernels() -> None:
+    """Make the CPU's random operators refuse a GPU's generator, once a program has one."""
+    if _cpu_kernels:
+        return
+    for name, declared in declarations().items():
+        if declared.random and "CPU" in declared.keys:
+            _cpu_kernels.append(torch.library.get_kernel(backend.operator(name), "CPU"))
+            backend.override(name, _guarded(_cpu_kernels[-1]), "CPU", with_keyset=True)
+
+
+def _guarded(original: Any) -> Kernel:
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        for value in (*args, *kwargs.values()):
+            if isinstance(value, _HostGenerator) and value._cdata in _by_address:
+                raise RuntimeError("Expected a 'cpu' device type for generator but found 'cuda'")
+        return original.call_boxed(keys, *args, **kwargs)
+
+    return kernel

@@ -1,0 +1,201 @@
+"""Stand in for the CUDA runtime beneath `torch.cuda`, `torch.accelerator` and cuDNN's flags.
+
+torch's own Python code runs unchanged on top, so it checks arguments as it does with a real GPU.
+"""
+
+import os
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from offcpu.device import backend, state
+from offcpu.device.backend import C, cuda_error
+
+_CUDA_VERSION = "12.8"  # what a CPU build claims; libraries parse it once CUDA is available
+_CUDNN_VERSION = 91002
+
+cuda: Any = torch.cuda
+_replaced: list[Any] = []  # torch's kernels for `to`, once we stand in front of them
+
+
+@dataclass(frozen=True)
+class DeviceProperties:
+    """An A100's, but for the name and the memory."""
+
+    total_memory: int
+    uuid: uuid.UUID
+    pci_bus_id: int
+    name: str = "offcpu simulated GPU"
+    gcnArchName: str = "offcpu simulated GPU"
+    major: int = 8
+    minor: int = 0
+    multi_processor_count: int = 108
+    max_threads_per_multi_processor: int = 2048
+    max_threads_per_block: int = 1024
+    regs_per_multiprocessor: int = 65536
+    shared_memory_per_block: int = 49152
+    shared_memory_per_block_optin: int = 166912
+    shared_memory_per_multiprocessor: int = 167936
+    L2_cache_size: int = 40 * 2**20
+    warp_size: int = 32
+    clock_rate: int = 1410000
+    memory_clock_rate: int = 1593000
+    memory_bus_width: int = 5120
+    is_integrated: int = 0
+    is_multi_gpu_board: int = 0
+    pci_device_id: int = 0
+    pci_domain_id: int = 0
+
+
+def install() -> None:
+    backend.provide(
+        _has_cuda=True,
+        _has_cudnn=True,
+        _cuda_init=_start,
+        _cuda_getDeviceCount=_count,
+        _cuda_getDevice=_current,
+        _cuda_setDevice=_set_device,
+        _cuda_exchangeDevice=_exchange,
+        _cuda_maybeExchangeDevice=_exchange,
+        _cuda_isInBadFork=lambda: state.bad_fork,
+        _cuda_hasPrimaryContext=lambda index: cuda._initialized,
+        _cuda_canDeviceAccessPeer=lambda one, other: one != other,
+        _cuda_getArchFlags=lambda: "sm_80",
+        _cuda_getCompiledVersion=lambda: 12080,
+        _cuda_getDriverVersion=lambda: 12080,
+        _cuda_synchronize=_nothing,
+        _cuda_ipc_collect=_nothing,
+        _cuda_sleep=_nothing,
+        _cuda_clearCublasWorkspaces=_nothing,
+        _accelerator_getDeviceIndex=cuda.current_device,
+        _accelerator_setDeviceIndex=cuda.set_device,
+        _accelerator_exchangeDevice=_exchange,
+        _accelerator_maybeExchangeDevice=_exchange,
+        _accelerator_synchronizeDevice=cuda.synchronize,
+        **_setting("_cuda_get_sync_debug_mode", "_cuda_set_sync_debug_mode", 0),
+        **_setting("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit", 10),
+    )
+    vars(cuda).update(
+        _initialized=False,
+        _cached_device_count=None,
+        _cudart=_Runtime(),
+        _is_in_bad_fork=C._cuda_isInBadFork,
+        _exchange_device=_exchange,
+        _maybe_exchange_device=_exchange,
+        _device_count_nvml=lambda: -1,
+        _device_count_amdsmi=lambda: -1,
+        _get_device_properties=_properties,
+        _CudaDeviceProperties=DeviceProperties,
+        get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
+    )
+    # The queued checks would hold our card against the architectures of this build.
+    cuda._queued_calls[:] = [
+        call for call in cuda._queued_calls if call[0].__module__ != cuda.__name__
+    ]
+    vars(torch.version).update(cuda=torch.version.cuda or _CUDA_VERSION, hip=None)
+    cudnn: Any = torch.backends.cudnn
+    vars(cudnn.m).update(_init=lambda: True, __cudnn_version=_CUDNN_VERSION)
+    vars(cuda.nvtx)["_nvtx"] = _Silent()
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    """Every call has finished by the time it returns, so there is nothing to wait for."""
+
+
+class _Silent:
+    """NVTX without a profiler attached."""
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args: 0
+
+
+class _Runtime:
+    """`torch.cuda.cudart()`."""
+
+    class cudaError(int):
+        success = 0
+
+    def cudaMemGetInfo(self, index: int) -> tuple[int, int]:
+        card = checked_card(index)
+        return max(0, card.total - card.cached), card.total
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("cudaProfilerStart", "cudaProfilerStop"):
+            return lambda: 0
+        raise AttributeError(name)
+
+
+def _setting(getter: str, setter: str, value: Any) -> dict[str, Any]:
+    held = [value]
+    return {getter: lambda: held[0], setter: lambda new: held.__setitem__(0, new)}
+
+
+def _count() -> int:
+    """Like CUDA, heed CUDA_VISIBLE_DEVICES until the first use."""
+    if cuda._initialized:
+        return len(state.cards)
+    count = 0
+    for entry in cuda._parse_visible_devices():
+        if isinstance(entry, int) and entry >= len(state.cards):
+            break
+        count += 1
+    return min(count, len(state.cards))
+
+
+def _start() -> None:
+    if not _count():
+        raise RuntimeError("No CUDA GPUs are available")
+    del state.cards[_count() :]
+
+
+def _after_fork() -> None:
+    state.bad_fork = cuda._initialized
+
+
+def checked_card(index: int) -> Any:
+    cuda._lazy_init()
+    if not 0 <= index < len(state.cards):
+        raise cuda_error("invalid device ordinal")
+    return state.cards[index]
+
+
+def _current() -> int:
+    return state.thread.device
+
+
+def _set_device(index: int) -> None:
+    checked_card(index)
+    if index and not _replaced:
+        _replaced.extend(map(_resolve_bare_cuda, ("to.device", "to.dtype_layout")))
+    state.thread.device = index
+
+
+def _exchange(index: int) -> int:
+    if index < 0:
+        return -1
+    before = state.thread.device
+    _set_device(index)
+    return before
+
+
+def _resolve_bare_cuda(name: str) -> Any:
+    """In C++ the current device is always 0. Once that is untrue, `to("cuda")` needs telling."""
+    original = torch.library.get_kernel(backend.operator(name), "CPU")
+
+    def resolved(value: Any) -> Any:
+        bare = isinstance(value, torch.device) and value.type == "cuda" and value.index is None
+        return state.cards[state.thread.device].device if bare else value
+
+    def to(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        named = {key: resolved(value) for key, value in kwargs.items()}
+        return original.call_boxed(keys, *map(resolved, args), **named)
+
+    backend.override(name, to, "CompositeImplicitAutograd", with_keyset=True)
+    return original
+
+
+def _properties(index: int) -> DeviceProperties:
+    return DeviceProperties(state.cards[index].total, uuid.UUID(int=index + 1), index)

@@ -1,0 +1,198 @@
+"""Kernels that make device memory, point at it, or carry data to and from it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from offcpu.device import backend, novalues, pinned, state
+from offcpu.device.backend import CPU_KEYS, C, Kernel, cuda_error
+from offcpu.device.tensors import (
+    HOST,
+    HOST_KEYS,
+    bind,
+    block_of,
+    card_for,
+    follow,
+    layout_of,
+    to_device,
+    to_host,
+    view_of,
+)
+
+KERNELS: dict[str, Kernel] = {}
+
+_no_torch_function = C.DisableTorchFunction
+_META_KEYS = C.DispatchKeySet(C.DispatchKey.Meta)
+_FACTORIES = ("empty.memory_format", "empty_strided", "tril_indices", "triu_indices")
+
+
+def install() -> None:
+    for name, kernel in KERNELS.items():
+        backend.register(name, kernel)
+    # A device made before ours was up, or by TorchScript's `.cuda()`, is still torch's own CUDA.
+    for name in (*_FACTORIES, "_to_copy"):
+        backend.override(name, KERNELS[name], "CUDA")
+    # Without this, `Module.to` would replace Parameters that optimizers already hold.
+    for key in (backend.KEY, "Autograd" + backend.KEY):
+        backend.register("_has_compatible_shallow_copy_type", _can_swap_data, key)
+
+
+def _kernel(*names: str) -> Callable[[Kernel], Kernel]:
+    def add(function: Kernel) -> Kernel:
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            with _no_torch_function():
+                result = function(*args, **kwargs)
+            if state.bad_fork:
+                raise cuda_error("initialization error")
+            state.operations += 1
+            return result
+
+        KERNELS.update(dict.fromkeys(names, kernel))
+        return function
+
+    return add
+
+
+def _factory(name: str) -> Kernel:
+    call = backend.operator(name)._handle.redispatch_boxed
+
+    def make(*args: Any, device: torch.device, pin_memory: bool = False, **options: Any) -> Tensor:
+        card = card_for(device)
+        if pin_memory:
+            raise RuntimeError("Only dense CPU tensors can be pinned")
+        try:
+            host = call(HOST_KEYS, *args, device=HOST, **options)
+        except RuntimeError as error:
+            if "CPUAllocator" not in str(error):
+                raise
+            wanted = call(_META_KEYS, *args, device="meta", **options).untyped_storage()
+            raise card.out_of_memory(wanted.nbytes()) from None
+        return to_device(host, card)
+
+    return make
+
+
+for _name in _FACTORIES:
+    _kernel(_name)(_factory(_name))
+
+
+@_kernel("_efficientzerotensor")
+def _zeros(size: list[int], **options: Any) -> Tensor:
+    return torch.zeros(size, **options)
+
+
+_host_copy = backend.operator("_to_copy")._handle.redispatch_boxed
+
+
+@_kernel("_to_copy")
+def _to_copy(
+    tensor: Tensor,
+    *,
+    device: torch.device | None = None,
+    non_blocking: bool = False,
+    pin_memory: bool | None = None,
+    **options: Any,
+) -> Any:
+    target = tensor.device if device is None else device
+    host = to_host(tensor)
+    if target.type == "cpu":
+        if state.values:
+            copy = _host_copy(CPU_KEYS, host, **options)
+        else:
+            copy = novalues.made_up(_host_copy(HOST_KEYS, host, **options))
+        return pinned.copy(copy) if non_blocking or pin_memory else copy
+    if target.type != "cuda":
+        return _host_copy(HOST_KEYS, host, device=target, **options)
+    _require_data(tensor)
+    card = card_for(target)
+    return to_device(_host_copy(HOST_KEYS, host, device=HOST, **options), card)
+
+
+def _require_data(source: Tensor) -> None:
+    if source.is_meta:
+        raise NotImplementedError("Cannot copy out of meta tensor; no data!")
+
+
+@_kernel("copy_")
+def _copy(target: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
+    if isinstance(source, Tensor):
+        _require_data(source)
+        source = to_host(source)
+        if target.is_cpu and not state.values:
+            source = novalues.made_up(source)
+            novalues.mark(target)
+    to_host(target).copy_(source)
+    return target
+
+
+@_kernel("_copy_from")
+def _copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
+    return _copy(target, source)
+
+
+@_kernel("_local_scalar_dense")
+def _item(tensor: Tensor) -> Any:
+    return to_host(tensor).item() if state.values else novalues.item(to_host(tensor))
+
+
+@_kernel("resize_")
+def _resize(tensor: Tensor, size: list[int], **options: Any) -> Tensor:
+    host = view_of(block_of(tensor.untyped_storage()), layout_of(tensor), tensor)
+    follow(tensor, host.resize_(size, **options))
+    return tensor
+
+
+@_kernel("set_.source_Storage_storage_offset", "set_.source_Storage")
+def _set_storage(tensor: Tensor, storage: Any, *layout: Any) -> Tensor:
+    storage = getattr(storage, "_untyped_storage", storage)
+    if storage.device != tensor.device:
+        raise RuntimeError(
+            f'Attempted to set the storage of a tensor on device "{tensor.device}" to a storage on '
+            f'different device "{storage.device}".  This is no longer allowed; the devices must '
+            "match."
+        )
+    memory = block_of(storage).memory
+    host = torch.empty(0, dtype=tensor.dtype, device=HOST).set_(memory, *layout)
+    bind(tensor, storage, host.new_empty(0))
+    follow(tensor, host)  # the layout may have made the storage grow
+    return tensor
+
+
+@_kernel("set_.source_Tensor")
+def _set_tensor(tensor: Tensor, source: Tensor) -> Tensor:
+    if source.dtype != tensor.dtype:
+        torch.empty(0, dtype=tensor.dtype, device="cpu").set_(
+            torch.empty(0, dtype=source.dtype, device="cpu")
+        )  # raises, in torch's words
+    return _set_storage(
+        tensor, source.untyped_storage(), source.storage_offset(), *layout_of(source)[1:3]
+    )
+
+
+@_kernel("set_")
+def _set_nothing(tensor: Tensor) -> Tensor:
+    return _set_tensor(tensor, tensor.new_empty(0))
+
+
+@_kernel("is_set_to")
+def _is_set_to(tensor: Tensor, other: Tensor) -> Any:
+    return backend.operator("is_set_to").redispatch(CPU_KEYS, tensor, other)
+
+
+@_kernel("record_stream")
+def _record_stream(tensor: Tensor, stream: Any) -> None:
+    """Work is done by the time a call returns, so no stream can outlive the memory."""
+
+
+def _can_swap_data(tensor: Tensor, source: Tensor) -> bool:
+    """As between the CPU and CUDA: any two of one layout, unless one has no data."""
+    with _no_torch_function():
+        keys = [C._dispatch_keys(t).has(C.DispatchKey.Python) for t in (tensor, source)]
+        return (
+            tensor.layout == source.layout
+            and tensor.is_nested == source.is_nested
+            and tensor.is_meta == source.is_meta
+            and keys[0] == keys[1]
+        )
