@@ -45,7 +45,7 @@ def write():
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("GITHUB_STEP_SUMMARY", "FORCE_COLOR", "TTY_COMPATIBLE"):
+    for name in ("GITHUB_STEP_SUMMARY", "COLUMNS", "FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -59,13 +59,14 @@ def _combine(runs: list[RunRecord], stops: list[str], has_cells: bool, sliced: b
     if not sliced:
         problems.update(_missing_shards(ran, runs))
     first = (ran or runs)[0]
+    unmatched = set(first.unmatched).intersection(*(run.unmatched for run in ran))
     return dataclasses.replace(
         first,
         status="incomplete" if problems else "complete",
         reason="; ".join(sorted(problems)),
         shard=first.shard if sliced else "",
         auto_place=any(run.auto_place for run in ran),
-        unmatched=[e for e in first.unmatched if all(e in run.unmatched for run in ran)],
+        unmatched=[entry for entry in first.unmatched if entry in unmatched],
         partial=sorted({place for run in ran for place in run.partial}),
     )
 

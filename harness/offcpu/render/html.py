@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import shlex
+from collections.abc import Iterator
 from importlib.resources import files
 from string import Template
 from typing import Any, TextIO
@@ -25,26 +26,36 @@ def write(matrix: Matrix, stream: TextIO) -> None:
     template, style, script = (
         (page / f"matrix.{suffix}").read_text("utf-8") for suffix in ("html", "css", "js")
     )
+    values = {
+        "signature": SIGNATURE,
+        "policy": f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}",
+        "gate": "passed" if matrix.gate.passed else "failed",
+        "style": style,
+        "script": script,
+    }
+    before, after = (Template(half).substitute(values) for half in template.split("$data"))
+    stream.write(before)
     # No `<` is left in the data, so nothing in it can end its element.
-    data = json.dumps(_data(matrix), separators=(",", ":")).replace("<", "\\u003c")
-    policy = f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}"
-    stream.write(
-        Template(template).substitute(
-            signature=SIGNATURE,
-            policy=policy,
-            gate="passed" if matrix.gate.passed else "failed",
-            style=style,
-            script=script,
-            data=data,
-        )
-    )
+    stream.writelines(piece.replace("<", "\\u003c") for piece in _in_pieces(_data(matrix)))
+    stream.write(after)
+
+
+def _in_pieces(data: dict[str, list[Any]]) -> Iterator[str]:
+    """JSON that is never whole in memory. The library's own way to do that is far slower."""
+    for number, (key, items) in enumerate(data.items()):
+        yield f'{"," if number else "{"}"{key}":['
+        for start in range(0, len(items), 1000):
+            piece = json.dumps(items[start : start + 1000], separators=(",", ":"))[1:-1]
+            yield f",{piece}" if start else piece
+        yield "]"
+    yield "}"
 
 
 def _digest(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def _data(matrix: Matrix) -> dict[str, Any]:
+def _data(matrix: Matrix) -> dict[str, list[Any]]:
     """Rows are numbers here, and cells are numbers in a table that holds each distinct one."""
     numbers = {row.id: number for number, row in enumerate(matrix.rows)}
     table = _CellTable({column.name for column in matrix.columns if column.run.xfails})
@@ -54,7 +65,7 @@ def _data(matrix: Matrix) -> dict[str, Any]:
     return {
         "reasons": matrix.gate.reasons,
         "notes": matrix.notes,
-        "legend": wording.LEGEND,
+        "legend": list(wording.LEGEND.items()),
         "columns": [_column(column) for column in matrix.columns],
         "verdicts": [[verdict, matrix.verdicts[verdict]] for verdict in VERDICTS],
         "ids": list(numbers),

@@ -13,6 +13,7 @@ MAX_BYTES = 1_000_000  # GitHub drops a step summary of more than 1 MiB
 _MAX_ROWS = 1000
 _MAX_CAUSES = 50
 _MAX_ITEMS = 50
+_PLAIN_WORD = re.compile(r"\(?[A-Za-z0-9]+(?:[-,'/][A-Za-z0-9]+)*%?\)?")
 
 
 def write(matrix: Matrix, stream: TextIO) -> None:
@@ -43,9 +44,11 @@ def code(text: str, limit: int = 500) -> str:
 
 def _sentence(text: str) -> str:
     """Our own words, which may quote other people's: any word that isn't plain becomes code."""
-    plain = re.compile(r"\(?(?:[A-Za-z0-9]+(?:[-,'/][A-Za-z0-9]+)*)%?\)?[.,:;]?")
-    words = printable(text).split()
-    return " ".join(word if plain.fullmatch(word) else code(word) for word in words)
+    words = []
+    for word in printable(text).split():
+        stem = word[:-1] if word[-1] in ".,:;" else word
+        words.append(word if _PLAIN_WORD.fullmatch(stem) else code(stem) + word[len(stem) :])
+    return " ".join(words)
 
 
 def _table_row(cells: list[str]) -> str:

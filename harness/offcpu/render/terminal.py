@@ -1,5 +1,6 @@
 """The matrix for a terminal or a CI log. It is plain ASCII, and reads without colour."""
 
+import os
 import textwrap
 
 from rich.console import Console
@@ -49,8 +50,8 @@ def defuse(line: str) -> str:
 class _Screen:
     def __init__(self) -> None:
         self._console = Console(soft_wrap=True, highlight=False)
-        # A log has no width of its own.
-        self.width = max(60, min(self._console.width, 120)) if self._console.is_terminal else 100
+        has_width = self._console.is_terminal or "COLUMNS" in os.environ  # a log has none
+        self.width = max(60, min(self._console.width, 120)) if has_width else 100
 
     def line(self, *parts: str | tuple[str, str]) -> None:
         text = Text()

@@ -41,13 +41,16 @@ function drawSummary() {
   }
   for (const column of data.columns) {
     const status = make("span", { className: "quiet" }, column.status);
-    const lines = [column.reason, column.ran && column.tally, column.share].filter(Boolean);
+    const tally = column.ran ? column.tally.split(/(?<=, )/).map((t) => make("span", {}, t)) : [];
+    const lines = [[column.reason], tally, [column.share]].map((parts) => make("p", {}, ...parts));
     const card = make("div", { className: `mode ${column.status}` });
-    card.append(make("h3", {}, `${column.name} `, status), ...lines.map((t) => make("p", {}, t)));
+    card.append(make("h3", {}, `${column.name} `, status), ...lines);
     byId("modes").append(card);
   }
-  const legend = Object.entries(data.legend).map(([word, meaning]) => `${word} ${meaning}`);
-  byId("legend").textContent = `${legend.join(" · ")}. Arrow keys move, and Enter opens a cell.`;
+  const words = new Set(data.cells.map((cell) => cell.word));
+  const legend = data.legend.filter(([word]) => words.has(word));
+  const hints = [...legend.map((pair) => pair.join(": ")), "arrow keys move, Enter opens a cell"];
+  byId("legend").textContent = hints.join(" · ");
 }
 
 function causeCard(cause, button) {
@@ -227,7 +230,7 @@ function cellButton(row, column, down, across) {
 // One cell
 
 function outcomeText(cell) {
-  const meaning = data.legend[cell.word];
+  const meaning = data.legend.find(([word]) => word === cell.word)?.[1];
   const remarks = [meaning, cell.flaky && "flaky", cell.notRun && "not run"].filter(Boolean);
   return cell.outcome + (remarks.length ? ` (${remarks.join("; ")})` : "");
 }
