@@ -52,6 +52,11 @@ def test_mode_is_never_guessed(name):
         load([plain(name)])
 
 
+def test_name_of_a_plain_file_can_make_it_a_shard():
+    assert load([plain("cpu-1of2.xml")]).gate.reasons == ["cpu is incomplete: shard 2/2 is missing"]
+    assert load(["cpu-1of2.xml", plain("cpu-2of2.xml")]).gate.passed
+
+
 def test_file_given_a_mode_is_not_read_again_from_its_folder(results):
     results("cpu", {"t": "passed"})
     assert names("in", "fake=" + plain("in/junit.xml")) == ["cpu", "fake"]
