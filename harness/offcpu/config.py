@@ -158,8 +158,9 @@ def _convert(values: Mapping[str, object], base: Path, prefix: str) -> dict[str,
             result = _READERS[name](value)
         except UsageError as error:
             raise UsageError(f"{prefix}{_spelling(name)}: {error}") from error
-        is_path = isinstance(result, Path)
-        converted[name] = Path(os.path.normpath(base / result)) if is_path else result
+        if isinstance(result, Path):
+            result = Path(os.path.normpath(base / result))
+        converted[name] = result
     return converted
 
 

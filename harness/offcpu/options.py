@@ -1,0 +1,19 @@
+"""The settings that are options of both pytest and `offcpu run`, as argparse takes them."""
+
+from typing import Any
+
+SHARED_OPTIONS: dict[str, dict[str, Any]] = {
+    "xfails": {"metavar": "DIR", "help": "the expected-failure lists (default: tests/xfails)"},
+    "fake_gpus": {"metavar": "N", "help": "how many GPUs to simulate (default: 1)"},
+    "fake_memory": {"metavar": "SIZE", "help": "each simulated GPU's memory, such as 8GiB"},
+    "fake_tf32": {"action": "store_true", "help": "round to TF32 where an Ampere GPU would"},
+    "auto_place": {
+        "action": "store_true",
+        "help": "put the tensors and modules that test code makes on the device",
+    },
+    "test_code": {
+        "metavar": "GLOB",
+        "action": "append",
+        "help": "files that are test code for --auto-place; may be repeated",
+    },
+}

@@ -1,0 +1,93 @@
+"""Use of a real GPU, as its caching allocator tells it.
+
+torch keeps one peak for each GPU, and a test's own peak can only be had by resetting it. So the
+peaks from before our resets are kept, and put back into whatever torch reports to the suite.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Statistics = dict[str, Any]
+
+# The functions of `torch._C` behind torch.cuda and torch.accelerator: (read, reset the peaks).
+_ENTRANCES = (
+    ("_cuda_memoryStats", "_cuda_resetPeakMemoryStats"),
+    ("_accelerator_getDeviceStats", "_accelerator_resetPeakStats"),
+)
+
+
+class Allocations(NamedTuple):
+    operations: int  # allocations so far
+    value_reads: int
+    peak_memory: int
+
+
+class AllocatorMeter:
+    """It never imports torch or starts CUDA: a suite that forks couldn't use the GPU after that."""
+
+    def __init__(self) -> None:
+        self._read: Callable[[int], Statistics] | None = None
+        self._earlier: dict[int, Statistics] = {}  # by GPU: what the suite would have seen
+        self._peak = 0  # this test's, from before any reset by the suite
+        self._counts: dict[int, int] = {}
+        self._allocations = 0
+
+    def activity(self) -> Allocations:
+        for gpu, statistics in self._survey().items():
+            count = statistics["allocation"]["all"]["allocated"]
+            # A count that has fallen was reset by the suite, which is a use of the GPU as well.
+            self._allocations += abs(count - self._counts.get(gpu, 0))
+            self._counts[gpu] = count
+            self._peak = max(self._peak, statistics["allocated_bytes"]["all"]["peak"])
+        return Allocations(self._allocations, 0, self._peak)
+
+    def reset_peak(self) -> None:
+        for gpu, statistics in self._survey().items():
+            self._earlier[gpu] = _with_peaks(statistics, self._earlier.get(gpu, {}))
+            self._reset(gpu)
+        self._peak = 0
+
+    def _survey(self) -> dict[int, Statistics]:
+        cuda = sys.modules.get("torch.cuda")
+        if cuda is None or not cuda.is_initialized():
+            return {}
+        native = sys.modules["torch"]._C
+        if self._read is None:
+            self._read, self._reset = (getattr(native, name) for name in _ENTRANCES[0])
+            self._gpus = range(native._cuda_getDeviceCount())
+            for read, reset in _ENTRANCES:
+                if hasattr(native, read) and hasattr(native, reset):
+                    setattr(native, read, self._reading(getattr(native, read)))
+                    setattr(native, reset, self._resetting(getattr(native, reset)))
+        try:
+            surveyed = {gpu: self._read(gpu) for gpu in self._gpus}
+        except RuntimeError:  # an allocator of the suite's own, which keeps no statistics
+            return {}
+        return {
+            gpu: statistics
+            for gpu, statistics in surveyed.items()
+            if gpu in self._counts or statistics["reserved_bytes"]["all"]["peak"]  # it is in use
+        }
+
+    def _reading(self, read: Callable[[int], Statistics]) -> Callable[[int], Statistics]:
+        return lambda gpu: _with_peaks(read(gpu), self._earlier.get(gpu, {}))
+
+    def _resetting(self, reset: Callable[[int], None]) -> Callable[[int], None]:
+        def reset_for_the_suite(gpu: int) -> None:
+            self.activity()
+            reset(gpu)
+            self._earlier.pop(gpu, None)
+
+        return reset_for_the_suite
+
+
+def _with_peaks(now: Statistics, earlier: Statistics) -> Statistics:
+    """`now`, with each peak at least what it was `earlier`."""
+    merged = dict(now)
+    for key in now.keys() & earlier.keys():
+        if key == "peak":
+            merged[key] = max(now[key], earlier[key])
+        elif isinstance(now[key], dict):
+            merged[key] = _with_peaks(now[key], earlier[key])
+    return merged

@@ -1,0 +1,132 @@
+"""What a failure means: a limit of the simulation, an expected failure, or a failure."""
+
+from typing import Any
+
+import pytest
+
+from offcpu.modes import SIMULATED
+from offcpu.records import Finding, as_dict
+from offcpu.xfails.syntax import Entry
+
+Facts = dict[str, Any]  # plain data, because xdist sends reports between processes
+
+_LONGEST_DETAIL = 50_000  # characters
+_LONGEST_MESSAGE = 2_000
+
+
+class Judge:
+    """Turns a failed report into a skip or an xfail where it is one, and says what it found."""
+
+    def __init__(self, mode: str) -> None:
+        self._mode = mode
+
+    def test(
+        self,
+        item: pytest.Item,
+        call: pytest.CallInfo[None],
+        report: pytest.TestReport,
+        entries: list[Entry],
+        read_values: bool,
+    ) -> Facts:
+        """Judge a failure in a test's setup, call or teardown, or in one of its subtests."""
+        error = call.excinfo.value if call.excinfo else None
+        if facts := self._limit(error, read_values):
+            _skip(report, item, facts["reason"])
+            return facts
+        facts = evidence(report)
+        if facts["message"].startswith(("[XPASS(strict)]", "Failed: Unexpected success")):
+            facts["strict"] = True
+        elif call.excinfo and self._mode != "cpu":
+            facts["findings"] = [as_dict(f) for f in self._findings(item, call.excinfo)]
+        if entries:
+            report.outcome, report.wasxfail = "skipped", entries[0].reason or entries[0].place
+            facts["outcome"] = "xfailed"
+        return facts
+
+    def collection(
+        self,
+        collector: pytest.Collector,
+        report: pytest.CollectReport,
+        entries: list[Entry],
+        read_values: bool,
+    ) -> Facts:
+        """Judge a failure to import a file, or to find the tests of a file or class."""
+        excinfo = getattr(getattr(report, "call", None), "excinfo", None)
+        error = excinfo.value if excinfo else None
+        if facts := self._limit(error, read_values):
+            _skip(report, collector, facts["reason"])
+            return facts
+        facts = evidence(report)
+        if isinstance(error, pytest.Collector.CollectError) and error.__cause__:
+            error = error.__cause__
+        if error is not None:
+            facts["message"] = shorten(f"{type(error).__name__}: {error}", _LONGEST_MESSAGE)
+        if entries:
+            _skip(report, collector, f"expected to fail: {entries[0].reason or entries[0].place}")
+            facts["outcome"] = "xfailed"
+        return facts
+
+    def _findings(
+        self, item: pytest.Item, excinfo: pytest.ExceptionInfo[BaseException]
+    ) -> list[Finding]:
+        """What went wrong in a test that failed off the CPU, listed or not."""
+        return []
+
+    def _limit(self, error: BaseException | None, read_values: bool) -> Facts | None:
+        """The facts of a test that the simulation couldn't take to its end."""
+        if self._mode not in SIMULATED:
+            return None
+        from offcpu import device
+
+        errors = _flatten(error) if error else []
+        missing = [device.needs_real_gpu(e) for e in errors]
+        if missing and all(missing):
+            return {"outcome": "skipped", "reason": f"needs a real GPU: {missing[0]}"}
+        if self._mode != "meta":
+            return None
+        if errors and all(map(device.needs_values, errors)):
+            said = str(errors[0]).strip().partition("\n")[0]
+            return {"outcome": "needs-values", "reason": f"needs values: {said}"}
+        if read_values:
+            return {
+                "outcome": "needs-values",
+                "reason": "needs values: it failed after reading some",
+            }
+        return None
+
+
+def evidence(report: pytest.TestReport | pytest.CollectReport) -> Facts:
+    """The message and traceback of a failed report."""
+    detail = str(report.longrepr)
+    crash = getattr(report.longrepr, "reprcrash", None)
+    if crash:
+        message = crash.message
+    else:  # as for a doctest or a missing fixture
+        marked = [line[1:].strip() for line in detail.splitlines() if line.startswith("E ")]
+        message = marked[0] if marked else detail
+    return {"message": shorten(message, _LONGEST_MESSAGE), "detail": shorten(detail)}
+
+
+def shorten(text: str, longest: int = _LONGEST_DETAIL) -> str:
+    """Both ends of a text that is too long to keep."""
+    if len(text) <= longest:
+        return text
+    half = longest // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+
+
+def _flatten(error: BaseException) -> list[BaseException]:
+    """The errors in an exception group, as pytest raises when several fixtures fail."""
+    if "ExceptionGroup" not in type(error).__name__:
+        return [error]
+    return [leaf for member in getattr(error, "exceptions", ()) for leaf in _flatten(member)]
+
+
+def _skip(
+    report: pytest.TestReport | pytest.CollectReport,
+    node: pytest.Item | pytest.Collector,
+    reason: str,
+) -> None:
+    line = node.location[1] if isinstance(node, pytest.Item) else None
+    report.outcome = "skipped"
+    report.longrepr = (str(node.path), (line or 0) + 1, f"Skipped: {reason}")

@@ -1,0 +1,138 @@
+"""The beginning and the end of a session that has a mode."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from offcpu.errors import UsageError
+from offcpu.plugin import description, standalone
+from offcpu.plugin.context import Context
+from offcpu.plugin.recorder import Recorder
+from offcpu.plugin.selection import Selection
+from offcpu.records import CellRecord, RunRecord
+from offcpu.runner import cores, journal
+
+_CONTROLLER = "OFFCPU_CONTROLLER"
+
+
+def started_as_worker() -> bool:
+    """Whether this is a worker of xdist's, which xdist itself tells only after startup."""
+    return os.environ.get(_CONTROLLER) == str(os.getppid())
+
+
+class Lifecycle:
+    """Opens this process's journal, registers the plugin's other parts, and notes how it ended."""
+
+    def __init__(
+        self, config: pytest.Config, context: Context, environment: pytest.MonkeyPatch
+    ) -> None:
+        self._config, self._context, self._environment = config, context, environment
+        self._fields = description.describe(context)
+        given = config.known_args_namespace
+        self._xml = standalone.junit_path(config) if not context.supervised else None
+        self._journal: journal.Writer | None = None
+        if context.supervised:
+            self._open(Path(given.offcpu_journals))
+        else:
+            self.give_up("pytest didn't finish", "incomplete")  # so that no older file stays
+
+    def give_up(self, reason: str, status: str) -> None:
+        """Say why the session won't even start."""
+        if self._xml and not started_as_worker():
+            run = RunRecord(self._context.mode, status, reason, **self._fields)
+            standalone.write_without_results(self._xml, run)
+        self._note("stop", reason=reason, status=status)
+
+    def _open(self, folder: Path) -> journal.Writer:
+        self._journal = writer = journal.Writer(folder)
+        self._config.add_cleanup(writer.close)
+        writer.write("hello", run=self._fields)
+        return writer
+
+    def _note(self, kind: str, **fields: object) -> None:
+        if self._journal:
+            self._journal.write(kind, **fields)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        context, manager = self._context, config.pluginmanager
+        workerinput = getattr(config, "workerinput", None)
+        try:
+            shard = {"shard": config.option.offcpu_shard}
+            context.settings = context.settings.overridden(shard, config.rootpath)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from error
+        self._fields["shard"] = str(context.settings.shard or "")
+        self._fields["rerun"] = description.rerun_command(config, context)
+        config.option.continue_on_collection_errors = True
+        if writer := self._journal:
+            writer.write("hello", run=self._fields)
+            if workerinput is None:
+                self._step_aside(config)
+        elif workerinput is not None:
+            writer = self._open(Path(workerinput["offcpu_journals"]))
+        else:
+            folder = Path(tempfile.mkdtemp(prefix="offcpu-"))
+            config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+            writer = self._open(folder)
+            manager.register(standalone.Standalone(context, folder, self._xml), "offcpu-standalone")
+        self._folder = writer.folder
+        # Without a supervisor or a controller to read it, a crash's stack belongs on the terminal.
+        watched = context.supervised or workerinput is not None
+        recorder = Recorder(config, context, writer, keep_stacks=watched)
+        manager.register(recorder, "offcpu-recorder")
+        manager.register(Selection(config, context, writer), "offcpu-selection")
+
+    def _step_aside(self, config: pytest.Config) -> None:
+        """Leave to `offcpu run` what it does itself, and keep out of the other modes' way."""
+        config.option.xmlpath = None
+        config.option.maxworkerrestart = "0"  # some of xdist's schedulers repeat a crash for ever
+        if basetemp := config.option.basetemp:  # pytest empties it
+            own = Path(basetemp, f"offcpu-{self._context.mode}")
+            own.parent.mkdir(parents=True, exist_ok=True)
+            config.option.basetemp = str(own)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self, specs: Sequence[object]) -> None:
+        shared = {**cores.split(os.environ, len(specs)), _CONTROLLER: str(os.getpid())}
+        for name, value in shared.items():
+            self._environment.setenv(name, value)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["offcpu_journals"] = str(self._folder)
+
+    def pytest_report_header(self) -> str:
+        context = self._context
+        facts = [f"{context.mode} mode", f"torch {context.torch_version or 'not installed'}"]
+        if entries := len(context.matcher.entries):
+            facts.append(f"{entries:,} listed in {self._fields['xfails']}")
+        return f"offcpu: {', '.join(facts)}"
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed and not hasattr(report, "offcpu"):  # xdist's own, about its workers
+            message = report.longreprtext.partition("\n")[0]
+            cell = CellRecord("error", collection=True)
+            result = journal.Result(report.nodeid or ".", cell, message, report.longreprtext)
+            self._note("result", result=result.to_json())
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        said = str(excinfo.value).partition("\n")[0]
+        self._note("stop", reason=f"pytest stopped: {said}" if said else "interrupted by Ctrl-C")
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        said = excinfo.exconly().strip().rpartition("\n")[2]
+        self._note("stop", reason=f"pytest had an internal error: {said}")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        if session.shouldfail:
+            self._note("stop", reason=f"pytest stopped: {session.shouldfail}")
+        yield
+        if not hasattr(session.config, "workerinput"):
+            self._note("goodbye")

@@ -1,0 +1,130 @@
+"""Following each test and each file's collection into the journal."""
+
+import faulthandler
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from offcpu.plugin import cells, marks
+from offcpu.plugin.context import Context
+from offcpu.plugin.failures import Judge
+from offcpu.plugin.selection import node_id
+from offcpu.plugin.usage import Usage
+from offcpu.runner import journal
+from offcpu.xfails.syntax import Entry
+
+
+class Recorder:
+    """Adds its facts to each report as `report.offcpu`, and sums a test's reports up.
+
+    Summing up goes by the reports alone, because plugins hold them back, repeat them for reruns
+    and make them in other processes.
+    """
+
+    def __init__(
+        self, config: pytest.Config, context: Context, writer: journal.Writer, *, keep_stacks: bool
+    ) -> None:
+        self._context, self._journal = context, writer
+        self._usage = Usage(context.mode)
+        config.pluginmanager.register(self._usage, "offcpu-usage")
+        self._judge = Judge(context.mode)
+        _, self._crashed_files = journal.read_done(writer.folder)
+        self._reports: list[pytest.TestReport] | None = None  # of the test that is running
+        self._attempt, self._first_failure = 0, 0
+        self._stacks = None
+        if keep_stacks:
+            self._stacks = writer.open_stack_file()
+            if journal.STACK_SIGNAL:
+                faulthandler.register(journal.STACK_SIGNAL, self._stacks)
+
+    def _enter(self, name: str, entries: list[Entry], *, collection: bool = False) -> None:
+        if self._stacks:  # again each time, because pytest and suites point it elsewhere
+            faulthandler.enable(self._stacks)
+        self._journal.write("enter", result=cells.crashed(name, entries, collection).to_json())
+
+    def _leave(self, result: journal.Result | None) -> None:
+        self._journal.write("leave", **({"result": result.to_json()} if result else {}))
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_make_collect_report")
+    def pytest_leave_file_alone(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        if not self._forbidden(collector):
+            return None
+        longrepr = (str(collector.path), 1, "Skipped: not imported, because that would crash")
+        return pytest.CollectReport(collector.nodeid, "skipped", longrepr, [])
+
+    def _forbidden(self, collector: pytest.Collector) -> bool:
+        if collector.nodeid in self._crashed_files:
+            return True
+        entries = cells.naming_the_file(collector, self._context.matcher)
+        return any(entry.dont_run for entry in entries)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        if isinstance(collector, pytest.Session):
+            return (yield)
+        name = collector.nodeid or "."
+        entries = self._context.matcher.covering(name)
+        reads, result = self._usage.value_reads(), None
+        self._enter(name, entries, collection=True)
+        try:
+            report = yield
+            report.offcpu = facts = {"id": name}  # type: ignore[attr-defined]
+            if report.failed:
+                read_values = self._usage.value_reads() > reads
+                facts.update(self._judge.collection(collector, report, entries, read_values))
+            named = cells.naming_the_file(collector, self._context.matcher)
+            if name not in self._crashed_files:
+                result = cells.of_collection(name, report, entries, named)
+            return report
+        finally:
+            self._leave(result)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if self._reports is not None:  # a plugin that runs the protocol again from within
+            return (yield)
+        name, result = node_id(item), None
+        entries = self._context.matcher.covering(name)
+        self._reports, self._attempt, self._first_failure = [], 0, 0
+        self._enter(name, entries)
+        try:
+            outcome = yield
+            result = cells.of_test(name, self._reports, entries)
+            return outcome
+        finally:
+            self._reports = None
+            self._leave(result)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._usage.begin()
+        self._attempt += 1
+        entries = self._context.matcher.covering(node_id(item))
+        if entries and entries[0].dont_run:
+            raise pytest.xfail.Exception(f"[NOTRUN] {entries[0].reason}".strip())
+        marks.apply(item, self._context.mode)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        name, use = node_id(item), self._usage.so_far(item)
+        facts: dict[str, Any] = {"id": name, "attempt": self._attempt}
+        facts.update(device_used=use.device, peak_memory=use.peak_memory)
+        facts["retried"] = 0 < self._first_failure < self._attempt
+        if report.failed:
+            self._first_failure = self._first_failure or self._attempt
+            entries = self._context.matcher.covering(name)
+            facts.update(self._judge.test(item, call, report, entries, use.values))
+        report.offcpu = facts  # type: ignore[attr-defined]
+        return report
+
+    @pytest.hookimpl(trylast=True)  # the terminal reporter can change an outcome
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._reports is not None:
+            self._reports.append(report)

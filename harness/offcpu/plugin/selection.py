@@ -1,0 +1,105 @@
+"""Which tests this process runs, and what their collection says about the list."""
+
+import hashlib
+from collections.abc import Generator
+
+import pytest
+
+from offcpu.config import Shard
+from offcpu.plugin import scope
+from offcpu.plugin.context import Context
+from offcpu.runner import journal
+
+
+def node_id(item: pytest.Item) -> str:
+    """The test's id, without the `@group` that xdist before 3.9 adds under `--dist loadgroup`."""
+    group = _group(item) if getattr(item.config.option, "loadgroup", False) else ""
+    return item.nodeid.removesuffix(f"@{group}") if group else item.nodeid
+
+
+def shard_of(key: str, total: int) -> int:
+    """The shard, from 1, that runs a test. It depends on nothing else that was collected.
+
+    So machines that disagree about one test can't lose or repeat another.
+    """
+    digest = hashlib.blake2b(key.encode("utf-8", "surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "big") % total + 1
+
+
+class Selection:
+    """Applies `--shard` and `--offcpu-test`, and leaves out what ran before a crash."""
+
+    def __init__(self, config: pytest.Config, context: Context, writer: journal.Writer) -> None:
+        self._config, self._context, self._journal = config, context, writer
+        self._collected: list[pytest.Item] = []
+        self._collectors: list[str] = []
+        self._unseen: list[str] = []
+        self._elsewhere: set[pytest.Item] = set()  # in another shard
+        self._done: set[pytest.Item] = set()
+        self._modified = False
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._collected.append(item)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if not report.passed:
+            self._unseen.append(collector.nodeid)
+        if not report.passed or isinstance(collector, pytest.File | pytest.Directory):
+            self._collectors.append(collector.nodeid)
+        return report
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None, object, object]:
+        outcome = yield
+        only, shard = config.option.offcpu_test, self._context.settings.shard
+        dropped = {item for item in items if only is not None and node_id(item) != only}
+        if shard and only is None:
+            dropped = self._elsewhere = {item for item in items if not _in_shard(item, shard)}
+        if dropped:
+            config.hook.pytest_deselected(items=[item for item in items if item in dropped])
+        done, _ = journal.read_done(self._journal.folder)
+        if done:
+            self._done = {item for item in items if node_id(item) in done}
+        items[:] = [item for item in items if item not in dropped and item not in self._done]
+        self._modified = True
+        return outcome
+
+    @pytest.hookimpl(tryfirst=True)  # before xdist's workers are told to begin
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not self._modified:  # this is called even when collection was cut short
+            return
+        unmatched: list[str] = []
+        partial: list[str] = []
+        if self._context.matcher.entries:
+            running = {*session.items, *self._done, *self._elsewhere}
+            unmatched, partial = scope.review(
+                self._context.matcher,
+                included=[*map(node_id, running), *self._collectors],
+                left_out=[node_id(item) for item in self._collected if item not in running],
+                unseen=[*self._unseen, *scope.paths_left_out(self._config)],
+            )
+        self._journal.write(
+            "collected",
+            ids=[node_id(item) for item in session.items],
+            elsewhere=len(self._elsewhere),
+            unmatched=unmatched,
+            partial=partial,
+        )
+
+
+def _group(item: pytest.Item) -> str:
+    marks = item.iter_markers("xdist_group")
+    names = {
+        str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in marks
+    }
+    return "_".join(sorted(names))
+
+
+def _in_shard(item: pytest.Item, shard: Shard) -> bool:
+    return shard_of(_group(item) or node_id(item), shard.total) == shard.number

@@ -1,0 +1,137 @@
+"""Bringing a mode up, before any conftest.py is imported."""
+
+import argparse
+import importlib
+import importlib.metadata
+import os
+import sys
+import traceback
+import warnings
+from pathlib import Path
+
+import pytest
+
+from offcpu import config as configuration
+from offcpu import inherit
+from offcpu.errors import UnsupportedTorch, UsageError
+from offcpu.modes import SIMULATED
+from offcpu.options import SHARED_OPTIONS
+from offcpu.plugin.context import CONTEXT, Context
+from offcpu.plugin.lifecycle import Lifecycle, started_as_worker
+from offcpu.xfails.lists import read_list
+from offcpu.xfails.matching import Matcher
+
+_LIFECYCLE = pytest.StashKey[Lifecycle]()
+
+
+def start(config: pytest.Config) -> None:
+    """Bring up the mode that the command line names, or stop pytest with the reason why not."""
+    environment = pytest.MonkeyPatch()
+    config.add_cleanup(environment.undo)
+    try:
+        context = config.stash[CONTEXT] = _context(config, config.known_args_namespace)
+        lifecycle = config.stash[_LIFECYCLE] = Lifecycle(config, context, environment)
+        config.pluginmanager.register(lifecycle, "offcpu-lifecycle")
+        reason = _bring_up(config, context, environment)
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from error
+    if reason:
+        lifecycle.give_up(reason, "unavailable")
+        raise pytest.UsageError(f"{context.mode} mode is unavailable: {reason}")
+
+
+def note_conftest_failure(config: pytest.Config, error: BaseException) -> None:
+    """Say which line kept pytest from starting."""
+    cause = error.__cause__ or error
+    frames = traceback.extract_tb(cause.__traceback__)
+    lines = [frame for frame in frames if Path(frame.filename).name == "conftest.py"]
+    place = "starting pytest"
+    if lines:
+        path = config.stash[CONTEXT].settings.shown(Path(lines[-1].filename))
+        place = f"{path}:{lines[-1].lineno}"
+    reason = f"{place} raised {type(cause).__name__}: {str(cause).strip()}".partition("\n")[0]
+    config.stash[_LIFECYCLE].give_up(reason, "incomplete")
+
+
+def _context(config: pytest.Config, given: argparse.Namespace) -> Context:
+    mode = configuration.parse_mode(given.offcpu_mode)
+    supervised = given.offcpu_journals is not None
+    here, rootdir = config.invocation_params.dir, config.rootpath
+    # The project is where the command was given, unless pytest was sent into another one.
+    within = rootdir.is_relative_to(here) and configuration.find(rootdir) is None
+    settings = configuration.load(here if supervised or within else rootdir)
+    chosen = {name: getattr(given, f"offcpu_{name}") for name in SHARED_OPTIONS}
+    settings = settings.overridden(chosen, here)
+    entries = read_list(settings, mode)
+    version = _torch_version()
+    return Context(mode, settings, version, Matcher(entries.entries(version)), supervised)
+
+
+def _torch_version() -> str:
+    if version := getattr(sys.modules.get("torch"), "__version__", None):
+        return str(version)
+    try:
+        return importlib.metadata.version("torch")
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
+def _bring_up(config: pytest.Config, context: Context, environment: pytest.MonkeyPatch) -> str:
+    """Returns why the mode is unavailable, if it is."""
+    mode, settings = context.mode, context.settings
+    for name, value in settings.for_mode(mode).env.items():
+        if name not in os.environ:
+            environment.setenv(name, value)
+    if mode in SIMULATED:
+        reason = _simulate(context)
+    else:
+        environment.delenv(inherit.VARIABLE, raising=False)
+        if getattr(sys.modules.get("offcpu.device.state"), "described", None):
+            return "a simulated device is up in this process already"
+        reason = _find_gpu() if mode == "cuda" else _hide_gpus(environment)
+    if not reason and settings.auto_place and mode != "cpu":
+        config.pluginmanager.import_plugin("offcpu.plugin.autoplace")
+    return reason
+
+
+def _simulate(context: Context) -> str:
+    settings = context.settings
+    # A suite's `filterwarnings = error` isn't meant for what torch says as it is imported.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if "torch" not in sys.modules:
+            os.environ.pop(inherit.VARIABLE, None)
+        try:
+            importlib.import_module("torch")
+        except Exception as error:
+            return f"torch can't be imported: {type(error).__name__}: {error}"
+        from offcpu import device
+
+        try:
+            device.install(
+                context.mode,
+                gpus=settings.fake_gpus,
+                memory=settings.fake_memory,
+                tf32=settings.fake_tf32,
+            )
+        except UnsupportedTorch as error:
+            return str(error)
+    return ""
+
+
+def _find_gpu() -> str:
+    if started_as_worker():  # its controller has checked
+        return ""
+    from offcpu import probe
+
+    return probe.check_mode("cuda") or ""
+
+
+def _hide_gpus(environment: pytest.MonkeyPatch) -> str:
+    # On Windows an empty variable is no variable. ROCm obeys this one too, unless its own is set.
+    environment.setenv("CUDA_VISIBLE_DEVICES", "-1" if sys.platform == "win32" else "")
+    environment.delenv("HIP_VISIBLE_DEVICES", raising=False)
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.cuda.is_available():
+        return "a plugin found the GPU before it could be hidden; set CUDA_VISIBLE_DEVICES=''"
+    return ""

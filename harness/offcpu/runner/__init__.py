@@ -1,0 +1,1 @@
+"""One pytest process a mode, whose results outlive it. Never imports torch."""

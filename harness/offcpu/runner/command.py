@@ -1,0 +1,58 @@
+"""The command line and environment of a mode's pytest."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from offcpu import inherit
+from offcpu.config import Settings
+from offcpu.modes import SIMULATED
+from offcpu.runner import cores
+
+
+def mode_options(settings: Settings, mode: str) -> list[str]:
+    """The plugin's options for `mode`, apart from those that are at their default."""
+    options = [f"--device-mode={mode}"]
+    if mode in SIMULATED:
+        if settings.fake_gpus != 1:
+            options.append(f"--fake-gpus={settings.fake_gpus}")
+        if settings.fake_memory:
+            options.append(f"--fake-memory={settings.fake_memory}")
+        if settings.fake_tf32:
+            options.append("--fake-tf32")
+    if mode != "cpu":
+        if settings.auto_place:
+            options.append("--auto-place")
+        options += [f"--test-code={glob}" for glob in settings.test_code]
+    return options
+
+
+def pytest_command(
+    settings: Settings, mode: str, arguments: Sequence[str], journals: Path
+) -> list[str]:
+    """`--name=value` throughout, or pytest would take a value that exists for a test path."""
+    return [
+        *(sys.executable, "-m", "pytest"),
+        "-poffcpu",  # for suites that switch the loading of plugins off
+        "--maxfail=0",  # undoes an `-x` in addopts, which would leave holes in the matrix
+        f"--offcpu-journals={journals}",
+        f"--xfails={settings.xfails}",
+        *([f"--offcpu-shard={settings.shard}"] if settings.shard else []),
+        *mode_options(settings, mode),
+        *settings.for_mode(mode).pytest_args,
+        *arguments,
+    ]
+
+
+def pytest_environment(settings: Settings, mode: str, jobs: int, scratch: Path) -> dict[str, str]:
+    """The environment for one of `jobs` modes that run side by side."""
+    env = {name: value for name, value in os.environ.items() if name != inherit.VARIABLE}
+    if mode != "cpu":  # coverage.py keeps one data file, and modes would delete each other's
+        env["COVERAGE_FILE"] = str(scratch / "coverage")
+    env.update(settings.for_mode(mode).env)
+    env.update(cores.split(env, jobs))
+    if jobs > 1:
+        env.setdefault("PYTEST_XDIST_AUTO_NUM_WORKERS", str(-(-cores.available() // jobs)))
+    env["PYTHONUNBUFFERED"] = "1"  # or a crash takes the end of the log with it
+    return env

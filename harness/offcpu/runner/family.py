@@ -1,0 +1,90 @@
+"""A child process together with everything that it starts."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+import psutil
+
+
+class Family:
+    """Runs a command in a process group of its own, so that Ctrl-C reaches it only through us."""
+
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], output: BinaryIO) -> None:
+        self._child = subprocess.Popen(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            # Not a session of its own: Linux shares time equally between those, however nice.
+            preexec_fn=getattr(os, "setpgrp", None),
+        )
+        self.pid = self._child.pid
+        self._members = {self.pid: psutil.Process(self.pid)}
+
+    @property
+    def status(self) -> int | None:
+        """The command's exit status, or None while it runs."""
+        return self._child.poll()
+
+    def yield_priority(self, steps: int) -> None:
+        if sys.platform != "win32":
+            with suppress(psutil.Error):
+                process = self._members[self.pid]
+                process.nice(process.nice() + steps)
+
+    def take_census(self) -> None:
+        """Remember the descendants, who can't be traced once their parents are gone."""
+        self._members = {pid: p for pid, p in self._members.items() if _running(p)}
+        with suppress(psutil.Error, KeyError):
+            for process in self._members[self.pid].children(recursive=True):
+                self._members.setdefault(process.pid, process)
+
+    def alive(self, pid: int) -> bool:
+        """Whether `pid` is a member that is still running."""
+        if pid not in self._members:
+            self.take_census()
+        return pid in self._members and _running(self._members[pid])
+
+    def send(self, pid: int, number: int) -> None:
+        with suppress(psutil.Error, KeyError):
+            self._members[pid].send_signal(number)
+
+    def interrupt(self) -> None:
+        """Do as Ctrl-C does in a terminal."""
+        self.take_census()
+        if sys.platform != "win32":  # there, the console has done it
+            with suppress(OSError):
+                os.killpg(self.pid, signal.SIGINT)
+
+    def kill_member(self, pid: int) -> None:
+        """Kill one process with its descendants."""
+        with suppress(psutil.Error, KeyError):
+            _kill([self._members[pid], *self._members[pid].children(recursive=True)])
+
+    def kill(self) -> int:
+        """Kill whoever is left, and return the command's exit status."""
+        self.take_census()
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+        _kill(self._members.values())
+        return self._child.wait()
+
+
+def _running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()

@@ -1,0 +1,205 @@
+"""One mode's run: pytest is started, watched, and started again after each crash."""
+
+import os
+import platform
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from offcpu.config import Settings
+from offcpu.records import RunRecord
+from offcpu.runner import command, crashes, journal, junit, outputs
+from offcpu.runner.family import Family
+from offcpu.runner.tally import Step, Tally
+
+# Seconds. Importing is slow on a cold machine, so a short timeout doesn't apply to it.
+_LEAST_TO_IMPORT = 120.0
+_TO_WRITE_STACKS = 1.0
+_TO_EXIT = 30.0
+_TO_WIND_DOWN = 5.0  # for xdist, after a worker's death
+_BETWEEN_CENSUSES = 2.0
+_USAGE_ERROR = 4  # pytest's exit status
+
+
+class Job:
+    """Call `start`, then `poll` until it is `done`. Its XML file is valid at every moment."""
+
+    def __init__(
+        self, settings: Settings, mode: str, arguments: Sequence[str], scratch: Path
+    ) -> None:
+        self.mode = mode
+        self.results_file = outputs.results_file(settings, mode)
+        self.log_file = outputs.log_file(self.results_file)
+        self.record = RunRecord(
+            mode,
+            "incomplete",
+            "offcpu run didn't finish",
+            label=settings.label,
+            shard=str(settings.shard or ""),
+            python=platform.python_version(),
+        )
+        self.tally = Tally(self.record, settings.root)
+        self.done = False
+        self.misused = ""  # what pytest said of arguments that it refused
+        self.began: float | None = None
+        self.seconds = 0.0
+        self._settings, self._arguments, self._scratch = settings, arguments, scratch / mode
+        self._family: Family | None = None
+        self._attempts = 0
+        self._last_census = 0.0
+        self._interrupted = False
+        junit.write(self.results_file, self.record, [])
+        self.log_file.write_text(outputs.LOG_HEADER)
+
+    def start(self, jobs: int, niceness: int) -> None:
+        """Begin, as one of `jobs` modes that run side by side."""
+        self.began = time.monotonic()
+        self._env = command.pytest_environment(self._settings, self.mode, jobs, self._scratch)
+        self._niceness = niceness
+        self._launch()
+
+    def poll(self) -> None:
+        """Read the news, end tests that have run too long, and deal with pytest's death."""
+        if self._family is None:
+            return
+        processes = len(self.tally.steps)
+        self.tally.catch_up()
+        due = time.monotonic() - self._last_census > _BETWEEN_CENSUSES
+        if due or len(self.tally.steps) > processes:
+            self._last_census = time.monotonic()
+            self._family.take_census()
+        if self._family.status is not None or self._stuck(self._family):
+            self._conclude(self._family)
+        elif not self._interrupted:
+            self._enforce_timeout(self._family)
+
+    def interrupt(self, reason: str) -> None:
+        """Ask pytest to stop, which lets fixtures clean up."""
+        if self.done:
+            return
+        self._interrupted = True
+        if self._family:
+            self.tally.catch_up()
+            self._blame_the_dead(self._family)
+            self._family.interrupt()
+        self.tally.cut_short(reason)
+
+    def kill(self) -> None:
+        """End at once, keeping the results so far."""
+        self._interrupted = True
+        if self._family:
+            self._conclude(self._family)
+        elif not self.done:
+            self._finish()
+
+    def log_tail(self, lines: int = 30) -> str:
+        """The end of what the latest pytest printed."""
+        with self.log_file.open("rb") as log:
+            log.seek(max(self._log_start, os.fstat(log.fileno()).st_size - 20_000))
+            return "\n".join(log.read().decode("utf-8", "replace").strip().splitlines()[-lines:])
+
+    def _launch(self) -> None:
+        self._attempts += 1
+        self._folder = self._scratch / str(self._attempts)
+        self._folder.mkdir(parents=True)
+        journal.write_done(self._folder, self.tally.results, self.tally.crashed_files)
+        self.tally.follow(self._folder)
+        self._results_before = len(self.tally.results)
+        self._overdue: dict[int, tuple[Step, float]] = {}
+        self._crashed = False
+        words = command.pytest_command(self._settings, self.mode, self._arguments, self._folder)
+        with self.log_file.open("ab") as log:
+            if self._attempts > 1:
+                log.write(b"\n\noffcpu: pytest died; starting it again for the other tests\n\n")
+                log.flush()
+            self._log_start = log.tell()
+            self._family = Family(words, self._env, log)
+        if self._niceness:
+            self._family.yield_priority(self._niceness)
+
+    def _limit(self, collecting: bool) -> float:
+        timeout = self._settings.timeout or float("inf")
+        return max(timeout, _LEAST_TO_IMPORT) if collecting else timeout
+
+    def _enforce_timeout(self, family: Family) -> None:
+        now = time.monotonic()
+        for pid, steps in self.tally.steps.items():
+            if pid in self._overdue:
+                step, asked = self._overdue[pid]
+                if not steps or steps[-1] is not step:  # it ended after all
+                    del self._overdue[pid]
+                elif now - asked > _TO_WRITE_STACKS:
+                    family.kill_member(pid)
+                continue
+            late = steps and now - steps[-1].began > self._limit(steps[-1].collecting)
+            if late and family.alive(pid):
+                self._overdue[pid] = steps[-1], now
+                if journal.STACK_SIGNAL:
+                    journal.stack_file(self._folder, pid).write_text("")
+                    family.send(pid, journal.STACK_SIGNAL)
+
+    def _stuck(self, family: Family) -> bool:
+        """Whether pytest has stopped making progress outside any test."""
+        quiet = time.monotonic() - self.tally.last_heard
+        if quiet < _TO_WIND_DOWN:
+            return False
+        busy = [family.alive(pid) for pid, steps in self.tally.steps.items() if steps]
+        if busy:  # xdist never hears of a worker's death while the worker's forks live on
+            return not any(busy)
+        if self.tally.finished:  # a thread that a test left running can keep it from exiting
+            return quiet > _TO_EXIT
+        if quiet > self._limit(collecting=True):
+            self.tally.cut_short(f"pytest hung for {quiet:.0f} s outside any test")
+            return True
+        return False
+
+    def _blame_the_dead(self, family: Family) -> None:
+        dead = [pid for pid in self.tally.steps if not family.alive(pid)]
+        self.tally.catch_up()  # their last words
+        for pid in dead:
+            if not (steps := self.tally.steps[pid]):
+                continue
+            self._crashed = True
+            if pid not in self._overdue:
+                status = family.status if pid == family.pid else None
+                how = "died" if status is None else crashes.describe_exit(status)
+                self.tally.crash(pid, cause=f"the process {how}", output=self.log_tail(60))
+            elif self._overdue[pid][0] is steps[-1]:  # if not, we killed the next test too early
+                cause = f"Timeout: still running after {self._limit(steps[-1].collecting):g} s"
+                self.tally.crash(pid, cause=cause, timed_out=True)
+
+    def _conclude(self, family: Family) -> None:
+        tally = self.tally
+        tally.catch_up()
+        if not self._interrupted:
+            self._blame_the_dead(family)
+        status = family.kill()
+        self._family = None
+        tally.catch_up()
+        unfinished = tally.expected is None or bool(tally.remaining())
+        if unfinished and not tally.stop:
+            died = self._crashed or not tally.finished
+            if died and len(tally.results) > self._results_before:
+                self._launch()
+                return
+            if status == _USAGE_ERROR:
+                self.misused = self.log_tail()
+                tally.cut_short(f"pytest refused its arguments: {_complaint(self.misused)}")
+            elif not tally.finished:
+                last = self.log_tail(1)
+                said = f": {last}" if last and status > 0 else ""
+                tally.cut_short(f"pytest {crashes.describe_exit(status)} outside any test{said}")
+        self._finish()
+
+    def _finish(self) -> None:
+        self.done = True
+        self.seconds = time.monotonic() - self.began if self.began else 0.0
+        self.record = self.tally.record()
+        junit.write(self.results_file, self.record, self.tally.results.values())
+
+
+def _complaint(output: str) -> str:
+    """The line of pytest's output that says what is wrong with the arguments."""
+    errors = [line for line in output.splitlines() if "error: " in line.lower()]
+    line = errors[-1] if errors else output.rpartition("\n")[2]
+    return line.partition("error: " if "error: " in line else "ERROR: ")[2] or line

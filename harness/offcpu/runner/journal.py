@@ -1,0 +1,119 @@
+"""How pytest processes tell what they are doing, in a way that survives their death.
+
+Each process, xdist's workers included, appends to `PID.jsonl` in a folder that they share. A line
+is `[kind, fields]`:
+
+    hello      the process is up; `run` holds the RunRecord's fields that are known from the start
+    enter      it begins a test, or to collect a file; `result` is what stands if it never leaves
+    leave      that step is over, with a `result` unless there is nothing to report
+    result     a result outside any step
+    collected  `ids` are the tests to run, and `elsewhere` counts those of other shards;
+               `unmatched` and `partial` are as in RunRecord
+    stop       the run can't be completed, for a `reason`; `status` says in which way
+    goodbye    the main process reached the end of its session
+
+A process that dies writes its threads' stacks to `PID.stack`. `done.json` names the results that
+earlier processes gave, for one that carries on after a crash.
+"""
+
+import json
+import os
+import signal
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from offcpu.records import CellRecord, Finding, as_dict
+
+# Asks a process for its stacks. SIGUSR1 and SIGUSR2 are taken by training frameworks.
+STACK_SIGNAL: int | None = getattr(signal, "SIGVTALRM", None)
+
+
+@dataclass(slots=True)
+class Result:
+    """What became of one test, or of a file that gave no tests."""
+
+    id: str
+    cell: CellRecord
+    message: str = ""
+    detail: str = ""
+    output: str = ""
+    seconds: float = 0.0
+    properties: list[list[str]] = field(default_factory=list)  # the suite's own, as pairs
+    also_listed: list[str] = field(default_factory=list)  # places of other entries that cover it
+
+    def to_json(self) -> dict[str, Any]:
+        values = {name: value for name in self.__slots__ if (value := getattr(self, name))}
+        return {**values, "cell": as_dict(self.cell)}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "Result":
+        cell = CellRecord(**values["cell"])
+        cell.findings = [Finding(**finding) for finding in values["cell"].get("findings", ())]
+        return cls(**{**values, "cell": cell})
+
+
+class Writer:
+    """This process's journal."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._pid = os.getpid()
+        folder.mkdir(parents=True, exist_ok=True)
+        self._file = (folder / f"{self._pid}.jsonl").open("ab")
+        self._encode = json.JSONEncoder().encode  # a suite may patch `json.dumps`
+
+    def write(self, kind: str, **fields: object) -> None:
+        if os.getpid() == self._pid:  # a test's fork can run on into pytest's own code
+            self._file.write(self._encode([kind, fields]).encode() + b"\n")
+            self._file.flush()
+
+    def open_stack_file(self) -> int:
+        """A descriptor for faulthandler, which may write to it until the process is gone."""
+        path = stack_file(self.folder, self._pid)
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Reader:
+    """Follows every journal in a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._offsets: dict[Path, int] = {}
+
+    def news(self) -> Iterator[tuple[int, str, dict[str, Any]]]:
+        """The process id, kind and fields of each line that was finished since the last call."""
+        for path in sorted(self._folder.glob("*.jsonl")):
+            with path.open("rb") as journal:
+                journal.seek(self._offsets.setdefault(path, 0))
+                for line in journal:
+                    if not line.endswith(b"\n"):
+                        break
+                    self._offsets[path] += len(line)
+                    kind, fields = json.loads(line)
+                    yield int(path.stem), kind, fields
+
+
+def stack_file(folder: Path, pid: int) -> Path:
+    return folder / f"{pid}.stack"
+
+
+def read_stack(folder: Path, pid: int) -> str:
+    path = stack_file(folder, pid)
+    return path.read_text("utf-8", "replace") if path.exists() else ""
+
+
+def write_done(folder: Path, ids: Iterable[str], crashed_files: Iterable[str]) -> None:
+    done = {"ids": list(ids), "crashed_files": list(crashed_files)}
+    (folder / "done.json").write_text(json.dumps(done))
+
+
+def read_done(folder: Path) -> tuple[set[str], set[str]]:
+    """The tests that needn't run again, and the files that mustn't be imported again."""
+    path = folder / "done.json"
+    done = json.loads(path.read_text()) if path.exists() else {}
+    return set(done.get("ids", ())), set(done.get("crashed_files", ()))

@@ -1,0 +1,110 @@
+"""Showing how far each mode has come: a live table on a terminal, and lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from offcpu.runner.job import Job
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_REDRAW = 0.25  # seconds between pictures on a terminal
+_HEARTBEAT = 15.0  # seconds between lines in a log
+_SHOWN = ("passed", "failed", "error", "crashed", "xfailed", "xpassed", "needs-values", "skipped")
+
+
+class Progress:
+    """A context in which to call `update` often. It prints to standard error."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._unreported = list(jobs)
+        self._shown_at = time.monotonic()
+        self._live: Live | None = None
+
+    def __enter__(self) -> "Progress":
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
+
+            console = Console(stderr=True)
+            if console.is_interactive:
+                self._live = Live(console=console, auto_refresh=False, transient=True)
+                self._live.start()
+        if not self._live:
+            self._print(f"offcpu: running {', '.join(job.mode for job in self._unreported)}")
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._live:
+            with suppress(OSError):
+                self._live.stop()
+
+    def update(self) -> None:
+        for job in [job for job in self._unreported if job.done]:
+            self._unreported.remove(job)
+            self._print(_last_words(job))
+        if time.monotonic() - self._shown_at < (_REDRAW if self._live else _HEARTBEAT):
+            return
+        self._shown_at = time.monotonic()
+        if self._live:
+            self._draw(self._live)
+        else:
+            for job in self._unreported:
+                self._print(f"{job.mode:<4}  {_status(job)}")
+
+    def _print(self, text: str) -> None:
+        with suppress(OSError):  # the terminal may be gone, and the results must still be saved
+            if self._live:
+                self._live.console.out(text, highlight=False)
+            else:
+                print(text, file=sys.stderr, flush=True)
+
+    def _draw(self, live: "Live") -> None:
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table.grid(padding=(0, 2))
+        for job in self._unreported:
+            done, total = _counts(job)
+            bar = ProgressBar(total=total or None, completed=done, width=20)
+            table.add_row(f"{job.mode:<4}", bar, Text(_status(job), no_wrap=True))
+        with suppress(OSError):
+            live.update(table, refresh=True)
+
+
+def _counts(job: Job) -> tuple[int, int]:
+    total = len(job.tally.expected or ())
+    return total - len(job.tally.remaining()), total
+
+
+def _outcomes(job: Job) -> str:
+    return ", ".join(f"{n:,} {name}" for name in _SHOWN if (n := job.tally.outcomes[name]))
+
+
+def _status(job: Job) -> str:
+    if job.began is None:
+        return "waiting"
+    seconds = f"{time.monotonic() - job.began:.0f} s"
+    if job.tally.expected is None:
+        return f"collecting  {seconds}"
+    done, total = _counts(job)
+    return "  ".join(filter(None, [f"{done:,}/{total:,}", seconds, _outcomes(job)]))
+
+
+def _last_words(job: Job) -> str:
+    record = job.record
+    if record.status == "unavailable":
+        return f"{job.mode:<4}  unavailable: {_inert(record.reason)}"
+    line = f"{job.mode:<4}  {_outcomes(job) or 'no tests'} in {job.seconds:.1f} s"
+    if record.status == "incomplete":
+        line += f"; incomplete: {_inert(record.reason)}; see {job.log_file}"
+    return line
+
+
+def _inert(text: str) -> str:
+    """`text` on one line, with nothing left that a terminal or a CI runner would obey."""
+    return "".join(c if c.isprintable() else " " for c in text).replace("##[", "## [")

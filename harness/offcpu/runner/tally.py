@@ -1,0 +1,155 @@
+"""One mode's results, put together from the journals of all its processes."""
+
+import dataclasses
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from offcpu.records import RunRecord
+from offcpu.runner import crashes, journal
+from offcpu.runner.journal import Result
+
+FAILING = ("failed", "error", "crashed")
+
+
+@dataclass(slots=True)
+class Step:
+    """A test that is running, or a file that is being collected."""
+
+    result: dict[str, Any]
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def id(self) -> str:
+        return str(self.result["id"])
+
+    @property
+    def collecting(self) -> bool:
+        return bool(self.result["cell"].get("collection"))
+
+
+class Tally:
+    """Follows one pytest after another, each carrying on where the last one died."""
+
+    def __init__(self, run: RunRecord, root: Path) -> None:
+        self.results: dict[str, Result] = {}
+        self.outcomes: Counter[str] = Counter()
+        self.expected: set[str] | None = None  # None until collection is over
+        self.elsewhere = 0  # tests in other shards
+        self.crashed_files: list[str] = []
+        self.stop: tuple[str, str] | None = None  # the status and reason of a run cut short
+        self.finished = False  # the latest pytest reached the end of its session
+        self.steps: dict[int, list[Step]] = {}  # for each of its processes, outermost first
+        self.last_heard = time.monotonic()
+        self._run, self._root = run, root
+
+    def follow(self, folder: Path) -> None:
+        """Turn to the journals of a new pytest."""
+        self._folder, self._reader = folder, journal.Reader(folder)
+        self.finished, self.steps, self.last_heard = False, {}, time.monotonic()
+
+    def catch_up(self) -> None:
+        for pid, kind, fields in self._reader.news():
+            self.last_heard = time.monotonic()
+            steps = self.steps.setdefault(pid, [])
+            if kind == "enter":
+                steps.append(Step(fields["result"]))
+            elif kind in ("leave", "result"):
+                if kind == "leave":
+                    steps.pop()
+                if "result" in fields:
+                    self._add(Result.from_json(fields["result"]))
+            elif kind == "hello":
+                self._run = dataclasses.replace(self._run, **fields["run"])
+            elif kind == "collected" and self.expected is None:
+                self.expected, self.elsewhere = set(fields["ids"]), fields["elsewhere"]
+                self._run = dataclasses.replace(
+                    self._run, unmatched=fields["unmatched"], partial=fields["partial"]
+                )
+            elif kind == "stop":
+                self.cut_short(fields["reason"], fields.get("status", "incomplete"))
+            elif kind == "goodbye":
+                self.finished = True
+
+    def cut_short(self, reason: str, status: str = "incomplete") -> None:
+        """Note why the run can't be completed. The first reason stands."""
+        self.stop = self.stop or (status, reason)
+
+    def crash(self, pid: int, *, cause: str, timed_out: bool = False, output: str = "") -> Result:
+        """Blame the death of `pid` on the step that it was in.
+
+        `cause` and `output` are for when the process left no better account of its own.
+        """
+        step = self.steps[pid][-1]
+        self.steps[pid] = []
+        stack = journal.read_stack(self._folder, pid)
+        result = Result.from_json(step.result)
+        result.message = cause if timed_out else crashes.fatal_error(stack) or cause
+        result.detail = f"{result.message}\n\n{stack or output}".strip()
+        result.seconds = time.monotonic() - step.began
+        path = step.id.partition("::")[0]
+        result.cell.findings = [crashes.finding(result.message, stack, self._root, path)]
+        if step.collecting:
+            self.crashed_files.append(step.id)
+        self._add(result)
+        return result
+
+    def remaining(self) -> set[str]:
+        """The collected tests that have no result yet."""
+        return (self.expected or set()) - self.results.keys()
+
+    def record(self) -> RunRecord:
+        """The run as it stands."""
+        status, reason = self.stop or ("complete", "")
+        missing = len(self.remaining())
+        if status == "complete" and self.expected is None:
+            status, reason = "incomplete", "pytest stopped before it had collected the tests"
+        elif missing:
+            unrun = f"{missing:,} of {len(self.expected or ()):,} tests didn't run"
+            status, reason = "incomplete", f"{reason}; {unrun}" if reason else unrun
+        partial = set(self._run.partial)
+        for result in self.results.values():
+            # An entry isn't stale while it covers a test that didn't pass, even a test whose
+            # cell names a closer entry.
+            if result.cell.outcome != "xpassed":
+                partial.update(result.also_listed)
+        return dataclasses.replace(self._run, status=status, reason=reason, partial=sorted(partial))
+
+    def stale(self) -> dict[str, list[Result]]:
+        """The entries whose tests all passed, by place. Only a whole run can tell."""
+        run = self.record()
+        if run.status != "complete":
+            return {}
+        listed = defaultdict(list)
+        for result in self.results.values():
+            if result.cell.listed:
+                listed[result.cell.listed].append(result)
+        partial = set(run.partial)
+        return {
+            place: results
+            for place, results in listed.items()
+            if place not in partial
+            and all(result.cell.outcome == "xpassed" for result in results)
+            and (not run.shard or results[0].cell.entry == results[0].id)
+        }
+
+    def _add(self, result: Result) -> None:
+        # Every worker collects every file, and a suite can hold two tests with one id.
+        if earlier := self.results.get(result.id):
+            if _gravity(result) <= _gravity(earlier):
+                return
+            self.outcomes[earlier.cell.outcome] -= 1
+        self.results[result.id] = result
+        self.outcomes[result.cell.outcome] += 1
+
+
+def _gravity(result: Result) -> tuple[bool, bool, bool, bool]:
+    cell = result.cell
+    return (
+        cell.outcome in FAILING,
+        cell.strict,
+        cell.outcome == "xfailed",
+        cell.outcome != "skipped",
+    )
