@@ -37,6 +37,14 @@ def test_causes_then_rows_then_modes_then_the_gate(results, report, mismatch):
     )
 
 
+def test_listed_failure_shows_its_cause_or_else_its_reason(results, report, mismatch):
+    traced = mismatch(outcome="xfailed", listed="l:1", reason="said by its cause")
+    results("fake", {"a": traced, "b": {"outcome": "xfailed", "listed": "l:2", "reason": "drifts"}})
+    printed = report().out
+    assert printed.startswith("Known to break off the CPU: 1 test, 1 cause\n  net.py:9")
+    assert "known    xfail  a\nknown    xfail  b\n         drifts\n" in printed
+
+
 def test_says_when_a_tensor_was_placed_automatically(results, report, mismatch):
     results("fake", {"t": mismatch(finding={"auto_placed": True})}, auto_place=True)
     assert "--auto-place put the other operand on the device" in report().out

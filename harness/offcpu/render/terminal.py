@@ -119,6 +119,7 @@ def _rows(screen: _Screen, matrix: Matrix, rows: list[Row]) -> None:
     label_width = max(map(len, labels))
     label_heading = "label".ljust(max(label_width, 5) + 2) if label_width else ""
     screen.line((f"verdict  {label_heading}{''.join(m.ljust(7) for m in modes)}test", "bold"))
+    explained = {test for cause in matrix.causes for test in cause.tests}
     used = set()
     for row in rows:
         for label in labels:
@@ -132,7 +133,7 @@ def _rows(screen: _Screen, matrix: Matrix, rows: list[Row]) -> None:
                 *((word.ljust(7), _STYLES.get(word, "")) for word in words),
                 row.id if first else "",
             )
-        if row.verdict == "broken" and (remark := wording.remark(row)):
+        if (row.verdict == "broken" or row.id not in explained) and (remark := wording.remark(row)):
             screen.line(" " * 9, (printable(remark, screen.width - 9), "dim"))
     if left := wording.unlisted(matrix, rows):
         screen.line(f"and {left}")
