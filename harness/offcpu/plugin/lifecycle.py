@@ -14,7 +14,7 @@ from offcpu.plugin import description, standalone
 from offcpu.plugin.context import Context
 from offcpu.plugin.recorder import Recorder
 from offcpu.plugin.selection import Selection
-from offcpu.records import CellRecord, RunRecord
+from offcpu.records import RunRecord
 from offcpu.runner import cores, journal
 
 _CONTROLLER = "OFFCPU_CONTROLLER"
@@ -116,10 +116,8 @@ class Lifecycle:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed and not hasattr(report, "offcpu"):  # xdist's own, about its workers
-            message = report.longreprtext.partition("\n")[0]
-            cell = CellRecord("error", collection=True)
-            result = journal.Result(report.nodeid or ".", cell, message, report.longreprtext)
-            self._note("result", result=result.to_json())
+            said = report.longreprtext.partition("\n")[0]
+            self._note("stop", reason=f"collection failed: {said}")
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         said = str(excinfo.value).partition("\n")[0]

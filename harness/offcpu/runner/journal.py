@@ -6,7 +6,6 @@ is `[kind, fields]`:
     hello      the process is up; `run` holds the RunRecord's fields that are known from the start
     enter      it begins a test, or to collect a file; `result` is what stands if it never leaves
     leave      that step is over, with a `result` unless there is nothing to report
-    result     a result outside any step
     collected  `ids` are the tests to run, and `elsewhere` counts those of other shards;
                `unmatched` and `partial` are as in RunRecord
     stop       the run can't be completed, for a `reason`; `status` says in which way

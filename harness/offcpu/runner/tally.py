@@ -56,9 +56,8 @@ class Tally:
             steps = self.steps.setdefault(pid, [])
             if kind == "enter":
                 steps.append(Step(fields["result"]))
-            elif kind in ("leave", "result"):
-                if kind == "leave":
-                    steps.pop()
+            elif kind == "leave":
+                steps.pop()
                 if "result" in fields:
                     self._add(Result.from_json(fields["result"]))
             elif kind == "hello":
