@@ -1,25 +1,60 @@
-"""Which tensors were placed automatically. Doesn't import torch."""
+"""Why each tensor and module is where it is. Doesn't import torch."""
 
+import enum
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, finalize
 
-# Storages, not tensors: views share them, and torch refuses to swap a tensor that has a weak
-# reference. An attribute would travel into the user's checkpoints.
-_placed: WeakSet[Any] = WeakSet()
+from offcpu.placement import state
 
 
-def mark(tensor: Any) -> None:
-    if (storage := _storage(tensor)) is not None:
-        _placed.add(storage)
+class Mark(enum.Enum):
+    PLACED = enum.auto()  # on the device, because we put it there
+    NAMED_GPU = enum.auto()  # on the device, because the test said so
+    NAMED_CPU = enum.auto()  # on the CPU, because the test said so
+    HANDED = enum.auto()  # on the CPU, from a library call that was given nothing on the device
+    STRAY = enum.auto()  # on the CPU, from a library call that was given something on the device
+
+
+# Keyed by storage: views share it, and torch refuses to swap a tensor that has a weak reference.
+# An attribute would travel into the user's checkpoints.
+_lasting: WeakKeyDictionary[Any, Mark] = WeakKeyDictionary()
+# What one test concludes about a tensor that the library keeps must not sway the next test.
+_of_this_test: WeakKeyDictionary[Any, Mark] = WeakKeyDictionary()
+_modules: dict[int, Mark] = {}  # by id, since a module may define its own equality
 
 
 def was_placed(tensor: Any) -> bool:
     """Whether `--auto-place` put this tensor, or the one that it is a view of, on the device."""
-    return bool(_placed) and _storage(tensor) in _placed
+    return bool(_lasting) and of_tensor(tensor) is Mark.PLACED
+
+
+def of_tensor(tensor: Any) -> Mark | None:
+    storage = _storage(tensor)
+    return None if storage is None else _of_this_test.get(storage) or _lasting.get(storage)
+
+
+def put_on_tensor(tensor: Any, mark: Mark) -> None:
+    if (storage := _storage(tensor)) is not None:
+        passing = state.in_test and mark is not Mark.PLACED
+        (_of_this_test if passing else _lasting)[storage] = mark
+
+
+def of_module(module: object) -> Mark | None:
+    return _modules.get(id(module))
+
+
+def put_on_module(module: object, mark: Mark) -> None:
+    if id(module) not in _modules:
+        finalize(module, _modules.pop, id(module), None).atexit = False
+    _modules[id(module)] = mark
+
+
+def end_test() -> None:
+    _of_this_test.clear()
 
 
 def _storage(tensor: Any) -> Any:
     try:
         return tensor.untyped_storage()
-    except (AttributeError, RuntimeError):  # no tensor, or one without a storage, such as a sparse
+    except (AttributeError, RuntimeError, ValueError):  # no tensor, or a sparse or a lazy one
         return None

@@ -10,6 +10,7 @@ _MARKERS = (
     "skip_mode(*modes, reason=None): skip the test in these device modes",
     "xfail_mode(*modes, reason=None, raises=None, run=True, strict=True): "
     "expect the test to fail in these device modes",
+    "no_auto_place: run the test as it would run without --auto-place",
 )
 
 

@@ -90,7 +90,9 @@ def _bring_up(config: pytest.Config, context: Context, environment: pytest.Monke
             return "a simulated device is up in this process already"
         reason = _find_gpu() if mode == "cuda" else _hide_gpus(environment)
     if not reason and settings.auto_place and mode != "cpu":
-        config.pluginmanager.import_plugin("offcpu.plugin.autoplace")
+        from offcpu.plugin import autoplace
+
+        autoplace.start(config, context)
     return reason
 
 

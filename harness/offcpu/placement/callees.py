@@ -1,0 +1,109 @@
+"""Whose code a callable is, which decides what a call of it from test code needs."""
+
+import enum
+import functools
+import re
+import sys
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from offcpu.placement import state
+from offcpu.placement.values import is_a
+
+
+class Kind(enum.Enum):
+    PLAIN = enum.auto()  # nothing to do: Python, pytest, and test code itself
+    OPERATION = enum.auto()  # a function of torch's that never calls other people's code
+    METHOD = enum.auto()  # the same, bound to a tensor
+    ASSERTION = enum.auto()  # anyone's helper that compares its arguments
+    HOST = enum.auto()  # NumPy and its kin, which take no device tensors
+    COPY = enum.auto()
+    LOAD = enum.auto()
+    LIBRARY = enum.auto()  # everything else, with torch's modules and higher-order functions
+
+
+_PLAIN = {*sys.stdlib_module_names, "pytest", "_pytest", "hypothesis", "mock", "pytest_mock"}
+_HOST = {"numpy", "scipy", "sklearn", "skimage", "pandas", "matplotlib", "PIL", "cv2"}
+_OPERATIONS = re.compile(
+    r"torch(\.(_C\._(nn|fft|linalg|special|sparse|nested)|_lowrank|_lobpcg|_jit_internal|"
+    r"functional|fft|linalg|special|sparse|nested|signal\..*|quasirandom|autograd\.variable|"
+    r"nn\.(functional|init|utils\.rnn)|testing(\._comparison)?|"
+    r"utils\.(dlpack|data\._utils\.collate)))?"
+)
+_BY_NAME = {
+    **dict.fromkeys(["copy.copy", "copy.deepcopy"], Kind.COPY),
+    **dict.fromkeys(["_pickle.load", "_pickle.loads", "torch.serialization.load"], Kind.LOAD),
+    **dict.fromkeys(["safetensors.torch.load", "safetensors.torch.load_file"], Kind.LOAD),
+    "torch.jit._serialization.load": Kind.LOAD,
+    "torch.random.set_rng_state": Kind.OPERATION,
+    "torch.cuda.random.set_rng_state": Kind.HOST,
+    "torch.serialization.save": Kind.PLAIN,
+    "torch.compile": Kind.LIBRARY,
+}
+# The first three read their caller's frame. The rest have nothing to do with where data is.
+_PLAIN_IN_TORCH = re.compile(
+    r"torch\.(jit|fx|library|_ops|cuda|random|amp|autograd\.grad_mode)\b.*"
+)
+_ASSERTION = re.compile(
+    r"(?!.*(device|raises|warns|logs|called|call$|assertis))_?assert.+|allclose"
+)
+_HOOKED = re.compile(r"backward|register_.*|requires_grad_|retain_grad|__torch_.*")
+
+
+def kind_of(callee: Any) -> tuple[Kind, str]:
+    """Also gives its name, if it is a function or a method."""
+    if not is_a(
+        callee, (type, FunctionType, MethodType, BuiltinFunctionType, MethodDescriptorType)
+    ):
+        module = type(callee).__module__
+        if is_a(callee, torch.nn.Module) or module in state.test_modules:
+            return Kind.LIBRARY, ""
+        name = getattr(callee, "__name__", "") if module.startswith("numpy") else ""
+        return _kind(module, name), name
+    name = getattr(callee, "__name__", "")
+    owner = None if is_a(callee, (type, FunctionType)) else getattr(callee, "__self__", None)
+    module = getattr(callee, "__module__", None) or ""
+    if type(callee) is MethodDescriptorType:
+        unbound = issubclass(Tensor, callee.__objclass__) and callee.__objclass__ is not object
+        return (Kind.OPERATION if unbound else Kind.PLAIN), name
+    if module in state.test_modules:
+        return (Kind.LIBRARY if is_a(callee, type) else Kind.PLAIN), name
+    if owner is None or is_a(owner, ModuleType):
+        return _kind(module, name), name
+    return _kind_of_method(owner, module, name), name
+
+
+def _kind_of_method(owner: Any, module: str, name: str) -> Kind:
+    package = module.partition(".")[0]
+    if is_a(owner, Tensor) and package in ("", "torch", "offcpu"):
+        return Kind.PLAIN if _HOOKED.fullmatch(name) else Kind.METHOD
+    if is_a(owner, torch.Generator):
+        return Kind.HOST
+    if name.startswith("__torch_"):
+        return Kind.PLAIN
+    if package in _PLAIN:
+        return _kind(module, name)
+    # What a class of the library's inherits, from torch or from scikit-learn, runs the library.
+    home = (owner if is_a(owner, type) else type(owner)).__module__
+    if not module and home.partition(".")[0] not in (*_HOST, "torch"):
+        return Kind.LIBRARY if name == "apply" else Kind.PLAIN  # such as `append`
+    return Kind.LIBRARY if is_a(owner, torch.nn.Module) else _kind(home, name)
+
+
+@functools.cache
+def _kind(module: str, name: str) -> Kind:
+    package = module.partition(".")[0]
+    if (kind := _BY_NAME.get(f"{module}.{name}")) is not None:
+        return kind
+    if package in _HOST or (package == "_pytest" and name == "approx"):
+        return Kind.HOST
+    if package == "torch" and _OPERATIONS.fullmatch(module):
+        return Kind.PLAIN if "rng_state" in name else Kind.OPERATION
+    if package == "offcpu" or _PLAIN_IN_TORCH.fullmatch(module):
+        return Kind.PLAIN
+    if _ASSERTION.fullmatch(name.lower()):
+        return Kind.ASSERTION
+    return Kind.PLAIN if package in _PLAIN or not package else Kind.LIBRARY

@@ -1,0 +1,156 @@
+"""What rewritten test code calls. `f(x)` has become `callee(f)(x)`, and so on."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+from torch.utils.data import DataLoader
+
+from offcpu.placement import calls, generators, loaders, naming, operations, state, values
+from offcpu.placement.callees import Kind, kind_of
+from offcpu.placement.values import is_a
+
+__all__ = ["callee", "indexable", "operate", "operator"]
+__tracebackhide__ = True
+
+Function = Callable[..., Any]
+
+_TENSOR_TYPE = type(torch.FloatTensor)
+_SIMPLE = frozenset({int, float, bool, str, list, tuple, dict, torch.Size})
+# Inside `torch.compile` no hook can run, so these are simply given a device.
+_FACTORIES = tuple(
+    getattr(torch, name)
+    for name in "arange empty eye full linspace ones rand randint randn randperm tensor zeros".split()
+)
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of `function`. Python's own functions see their real caller."""
+    if not state.active:
+        return function
+    if is_compiling():
+        on_device = any(function is factory for factory in _FACTORIES)
+        return functools.partial(function, device="cuda") if on_device else function
+    if (replacement := _REPLACEMENTS.get(id(function))) is not None:
+        return replacement
+    if type(function) is functools.partial:
+        inner = callee(function.func)
+        if inner is function.func:
+            return function
+        return functools.partial(inner, *function.args, **function.keywords)
+    kind, name = kind_of(function)
+    return function if kind is Kind.PLAIN else functools.partial(_call, kind, name, function)
+
+
+def operate(function: Function, left: Any, *right: Any) -> Any:
+    """An operator, such as `operator.__add__`, on one operand or two."""
+    if is_compiling() or not state.active:
+        return function(left, *right)
+    operands = (left, *right)
+    if not any(is_a(operand, Tensor) for operand in operands):
+        if any(map(_is_approx, operands)):
+            return operations.call_on_cpu(function, operands, {})
+        return function(*operands)
+    name = function.__name__
+    if all(is_a(x, Tensor) or _is_data(x) for x in operands):
+        return operations.run(function, name.strip("_"), operands, {})
+    return calls.run(function, name, operands, {})
+
+
+def indexable(value: Any) -> Any:
+    """What to subscript in place of `value`."""
+    if is_compiling() or not state.active or type(value) in _SIMPLE:
+        return value
+    if is_a(value, Tensor):
+        return _Items(value)
+    return _HostItems(value) if _is_array(value) else value
+
+
+class _Items:
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def __getitem__(self, index: Any) -> Any:
+        return operations.run(operator.getitem, "getitem", (self._tensor, index), {})
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        operations.run(operator.setitem, "setitem", (self._tensor, index, value), {})
+
+    def __delitem__(self, index: Any) -> None:
+        operator.delitem(self._tensor, index)  # type: ignore[call-overload]
+
+
+class _HostItems:
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __getitem__(self, index: Any) -> Any:
+        return operations.call_on_cpu(operator.getitem, (self._array, index), {})
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        operations.call_on_cpu(operator.setitem, (self._array, index, value), {})
+
+    def __delitem__(self, index: Any) -> None:
+        del self._array[index]
+
+
+def _call(kind: Kind, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kind is Kind.METHOD:
+        return operations.run(_unbound(function, name), name, (function.__self__, *args), kwargs)
+    if kind is Kind.OPERATION:
+        return operations.run(function, name, args, kwargs)
+    if kind is Kind.ASSERTION:
+        return operations.run(function, "assert_", args, kwargs)
+    if kind is Kind.LIBRARY:
+        return calls.run(function, name, args, kwargs)
+    return _OTHERS[kind](function, args, kwargs)
+
+
+def _unbound(method: Any, name: str) -> Function:
+    def call(tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        # Not always by name: the method may have come from `super()`.
+        return (method if tensor is method.__self__ else getattr(tensor, name))(*args, **kwargs)
+
+    return call
+
+
+def _is_array(value: object) -> bool:
+    return type(value).__module__ == "numpy" and type(value).__name__ == "ndarray"
+
+
+def _is_approx(value: object) -> bool:
+    return type(value).__name__.startswith("Approx") and type(value).__module__.startswith(
+        "_pytest"
+    )
+
+
+def _is_data(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] in ("builtins", "numpy", "_pytest")
+
+
+def _isinstance(value: object, kinds: Any, /) -> bool:
+    """A tensor that we placed is still a `torch.FloatTensor`."""
+    if isinstance(value, kinds):
+        return True
+    if not (isinstance(value, Tensor) and value.is_cuda):
+        return False
+    legacy = [kind for kind in values.contents(kinds) if type(kind) is _TENSOR_TYPE]
+    return any(kind.dtype == value.dtype and kind.layout == value.layout for kind in legacy)
+
+
+def _map(function: Any, /, *iterables: Any, **options: Any) -> Any:
+    return map(callee(function), *iterables, **options)
+
+
+_OTHERS = {Kind.HOST: operations.call_on_cpu, Kind.COPY: calls.duplicate, Kind.LOAD: calls.load}
+_REPLACEMENTS: dict[int, Function] = {
+    id(torch.Generator): generators.make,
+    id(torch.device): naming.spell_out,
+    id(DataLoader): loaders.make,
+    id(isinstance): _isinstance,
+    id(map): _map,
+}

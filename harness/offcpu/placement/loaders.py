@@ -1,0 +1,61 @@
+"""A DataLoader that test code builds over its own data gives batches on the device."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from offcpu.placement import marks, state, values
+from offcpu.placement.marks import Mark
+
+__tracebackhide__ = True
+
+_IN_THIS_PROCESS = {
+    "num_workers": 0,
+    "timeout": 0,
+    "multiprocessing_context": None,
+    "prefetch_factor": None,
+    "persistent_workers": False,
+}
+
+
+def make(*args: Any, **kwargs: Any) -> DataLoader[Any]:
+    """`DataLoader`, as test code calls it.
+
+    Device tensors can be neither pinned nor read by a forked worker. A user would have kept the
+    data on the CPU and moved each batch, which gives the same batches as doing without both.
+    """
+    try:
+        options = inspect.signature(DataLoader).bind(*args, **kwargs).arguments
+    except TypeError:
+        return DataLoader(*args, **kwargs)
+    dataset, collate = options["dataset"], options.get("collate_fn")
+    tensors = [item for item in values.within(dataset) if values.is_a(item, Tensor)]
+    if {Mark.NAMED_CPU, Mark.NAMED_GPU} & set(map(marks.of_tensor, tensors)):
+        return DataLoader(**options)
+    if any(tensor.is_cuda for tensor in tensors):
+        options.update(_IN_THIS_PROCESS, pin_memory=False)
+    if not (_is_the_tests(dataset) and _is_the_tests(collate)):
+        return DataLoader(**options)
+    loader = DataLoader(**{**options, "pin_memory": False})
+    loader.collate_fn = functools.partial(_collate, loader.collate_fn)
+    return loader
+
+
+def _collate(collate: Callable[[Any], Any], samples: Any) -> Any:
+    batch = collate(samples)
+    return values.replace(batch, values.placed) if state.active else batch
+
+
+def _is_the_tests(value: Any) -> bool:
+    """Whether no code of the library's is in this dataset or function."""
+    module = getattr(value, "__module__", None) or type(value).__module__
+    if module in state.test_modules:
+        return True
+    if module.startswith("torch.utils.data") and not callable(value):
+        parts = [vars(value).get("dataset"), *vars(value).get("datasets", ())]
+        return all(map(_is_the_tests, parts))
+    return module.partition(".")[0] in ("builtins", "numpy", "torch")

@@ -1,0 +1,194 @@
+"""One of torch's own operations, called by test code: place what it makes, and forgive it.
+
+The suite passes on the CPU, so when such an operation fails on the device, a user would have
+written it differently. The exception is an operand that the library left on the CPU.
+"""
+
+import re
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from offcpu.errors import NeedsRealGPU, NeedsValues
+from offcpu.placement import marks, naming, state, values
+from offcpu.placement.marks import Mark
+from offcpu.placement.state import Caller
+from offcpu.placement.values import CPU, Copies
+
+__tracebackhide__ = True
+
+Function = Callable[..., Any]
+
+_COMPARES = re.compile(r"eq|ne|[lg][te]|(not_)?equal|(all|is)close|assert_.*|getitem")
+# In a test's body these measure an error. In a callback they are part of the library's work.
+_MEASURES = re.compile(r"sub|subtract|c?dist|.*(loss|entropy|distance|similarity|_div)")
+# These take operands from any device, or need some of them on the CPU.
+_CROSSES = re.compile(r"copy_|to|new.*|.*_as_?|is_.*|.*pack.*_sequence|tensor_split|ctc_loss")
+_FOLLOWS_FIRST = re.compile(r"[a-z].*_|[gs]etitem|i(add|sub|mul|matmul|\w+div|mod|pow|and|x?or)")
+_ON_CPU = {"numpy", "__array__", "set_rng_state", "set_state"}
+_NOT_THE_TESTS_FAULT = (NeedsValues, NeedsRealGPU, torch.OutOfMemoryError)
+
+
+def run(function: Function, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call `function`, whose first argument is the tensor if it is a method."""
+    operands = values.tensors_in((args, kwargs))
+    named = Mark.NAMED_CPU if kwargs.get("pin_memory") else naming.named(name, args, kwargs)
+    if not operands:
+        return _make(function, args, kwargs, named or naming.default())
+    on_cpu = {origin(tensor) for tensor in operands if tensor.is_cpu}
+    on_device = {marks.of_tensor(tensor) for tensor in operands if tensor.is_cuda}
+    if on_device - {Mark.NAMED_GPU} and _is_the_tests(name, operands, on_cpu):
+        result = _forgiving(function, name, args, kwargs, operands, on_cpu)
+    else:
+        result = function(*args, **kwargs)
+    if named is Mark.NAMED_GPU and result is operands[0] and marks.of_tensor(result) is not named:
+        result = result.clone()  # the test takes it to be on the CPU, and expects a copy
+    if on_device and not (named or on_cpu) and values.is_a(result, Tensor):
+        result = _place(result)  # such as `x.type(torch.LongTensor)` or `torch.arange(x.max())`
+    _pass_on(result, operands, named, on_cpu, on_device)
+    return result
+
+
+def draw_on_cpu(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a random operation that was given a CPU generator, wherever its result belongs."""
+    devices = [tensor.device for tensor in values.tensors_in((args, kwargs)) if tensor.is_cuda]
+    if kwargs.get("device") is not None:
+        devices = [torch.device(kwargs["device"])]
+    if not devices or devices[0].type != "cuda":
+        return function(*args, **kwargs)
+    result = call_on_cpu(
+        function, args, {**kwargs, "device": CPU} if "device" in kwargs else kwargs
+    )
+    return values.replace(result, lambda tensor: values.placed(tensor).to(devices[0]))
+
+
+def _make(function: Function, args: Any, kwargs: Any, named: Mark | None) -> Any:
+    """Made on the CPU and then moved, so that a seeded test keeps its data."""
+    if named is Mark.PLACED and has_cpu_generator(kwargs):
+        return draw_on_cpu(function, args, kwargs)
+    result = function(*args, **kwargs)
+    if named is None:
+        return values.replace(result, _place)
+    for tensor in values.tensors_in(result):
+        marks.put_on_tensor(tensor, named)
+    return result
+
+
+def _place(tensor: Tensor) -> Tensor:
+    if state.thread.caller is Caller.NAMED_CPU:
+        marks.put_on_tensor(tensor, Mark.NAMED_CPU)
+    elif _in_module_of_library():
+        marks.put_on_tensor(tensor, Mark.HANDED)
+    else:
+        return values.placed(tensor)
+    return tensor
+
+
+def _in_module_of_library() -> bool:
+    """Whether the library, at work on the CPU, is running a module that test code defines."""
+    frame: FrameType | None = sys._getframe()
+    while (
+        frame and state.thread.caller is Caller.ON_CPU and frame.f_code is not state.call.__code__
+    ):
+        code = frame.f_code
+        in_function = code.co_argcount and frame.f_globals.get("__name__") in state.test_modules
+        if in_function and values.is_a(frame.f_locals.get(code.co_varnames[0]), Module):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def origin(tensor: Tensor) -> Mark:
+    """Why a tensor is on the CPU. One that test code hasn't met yet is the library's."""
+    return marks.of_tensor(tensor) or _UNMARKED[state.thread.caller]
+
+
+_UNMARKED = {
+    Caller.NONE: Mark.HANDED,
+    Caller.ON_CPU: Mark.HANDED,
+    Caller.ON_DEVICE: Mark.STRAY,
+    Caller.NAMED_CPU: Mark.NAMED_CPU,
+}
+
+
+def compares(name: str) -> bool:
+    """Whether a function of this name checks a result against a reference."""
+    measuring = state.thread.caller is Caller.NONE and _MEASURES.fullmatch(name)
+    return bool(measuring or _COMPARES.fullmatch(name))
+
+
+def _is_the_tests(name: str, operands: list[Tensor], on_cpu: set[Mark]) -> bool:
+    """Whether a failure of this operation would be nobody's fault but the test's."""
+    if _COMPARES.fullmatch(name):
+        return True
+    if any(type(tensor) not in (Tensor, Parameter) for tensor in operands):
+        return False  # a subclass may run the library's code
+    return Mark.STRAY not in on_cpu or compares(name)
+
+
+def _forgiving(
+    function: Function, name: str, args: Any, kwargs: Any, operands: list[Tensor], on_cpu: set[Mark]
+) -> Any:
+    if name in _ON_CPU:
+        return call_on_cpu(function, args, kwargs)
+    if has_cpu_generator(kwargs):
+        return draw_on_cpu(function, args, kwargs)
+    mixed = any(tensor.is_cpu and tensor.dim() for tensor in operands)
+    if _FOLLOWS_FIRST.fullmatch(name) and not _CROSSES.fullmatch(name) and operands[0].is_cpu:
+        if operands[0].dim() or not name.startswith("i"):  # `total += loss` may change device
+            return call_on_cpu(function, args, kwargs)
+    elif mixed and not (_CROSSES.fullmatch(name) or _FOLLOWS_FIRST.fullmatch(name)):
+        if Mark.NAMED_CPU in on_cpu or state.thread.caller in (Caller.ON_CPU, Caller.NAMED_CPU):
+            return call_on_cpu(function, args, kwargs)
+    try:
+        if mixed and not _CROSSES.fullmatch(name):
+            device = next(tensor.device for tensor in operands if tensor.is_cuda)
+            return _with(Copies(device, lambda tensor: tensor.is_cpu), function, args, kwargs)
+        return function(*args, **kwargs)
+    except _NOT_THE_TESTS_FAULT:
+        raise
+    except (RuntimeError, TypeError, ValueError, IndexError):
+        pass
+    except AssertionError:  # `assert_close`, about a scalar or an array on the CPU
+        if not on_cpu and len(operands) > 1:
+            raise
+    return values.replace(call_on_cpu(function, args, kwargs), _place)
+
+
+def call_on_cpu(function: Function, args: Any, kwargs: Any) -> Any:
+    """Call `function` with CPU copies of its device tensors."""
+    return _with(Copies(CPU, lambda tensor: tensor.is_cuda), function, args, kwargs)
+
+
+def _with(copies: Copies, function: Function, args: Any, kwargs: Any) -> Any:
+    return copies.write_back(function(*copies.of(args), **copies.of(kwargs)))
+
+
+def has_cpu_generator(kwargs: dict[str, Any]) -> bool:
+    generator = kwargs.get("generator")
+    return isinstance(generator, torch.Generator) and generator.device.type == "cpu"
+
+
+def _pass_on(
+    result: Any,
+    operands: list[Tensor],
+    named: Mark | None,
+    on_cpu: set[Mark],
+    on_device: set[Mark | None],
+) -> None:
+    """Give the results the mark that their operands earn them."""
+    for_cpu = next((m for m in (Mark.NAMED_CPU, Mark.STRAY, Mark.HANDED) if m in on_cpu), None)
+    for_device = next(iter(on_device)) if len(on_device) == 1 else None
+    if named is Mark.NAMED_CPU:
+        for_cpu = named
+    elif named is Mark.NAMED_GPU:
+        for_device = named
+    for tensor in values.tensors_in(result):
+        mark = for_cpu if tensor.is_cpu else for_device
+        if mark and (named is mark or marks.of_tensor(tensor) is None):
+            marks.put_on_tensor(tensor, mark)

@@ -1,0 +1,130 @@
+"""Send the calls, operators and subscripts in a file of test code through `hooks`.
+
+Only test code is rewritten, so the library runs exactly as it does without the option.
+"""
+
+import ast
+import re
+from typing import TypeVar
+
+_HOOKS = "_offcpu_"
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.MatMult: "matmul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.USub: "neg",
+    ast.Invert: "invert",
+}
+# These run the library's operations for it, so what they make is the library's.
+_RELAYS = {"__torch_function__", "__torch_dispatch__"}
+# Compilers that read bytecode, such as Numba's, wouldn't know the hooks.
+_COMPILED = re.compile(r"\b(n?jit|(gu)?vectorize)\b")
+
+_Node = TypeVar("_Node", bound=ast.AST)
+
+
+def rewrite(tree: ast.Module) -> None:
+    """Rewrite `tree` in place. Every line keeps its number."""
+    _Rewriter().visit(tree)
+    start = 0 if ast.get_docstring(tree) is None else 1
+    while start < len(tree.body) and getattr(tree.body[start], "module", "") == "__future__":
+        start += 1
+    if start < len(tree.body):
+        hooks = ast.ImportFrom("offcpu.placement", [ast.alias("hooks", _HOOKS)], 0)
+        tree.body.insert(start, ast.copy_location(hooks, tree.body[start]))
+    ast.fix_missing_locations(tree)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and (node.func.end_lineno or 0) > node.lineno:
+            # Python reports a call in a chain of methods at the line of the method's name.
+            node.lineno, node.col_offset = node.func.end_lineno or 0, 0
+        node.func = _hook("callee", node, node.func)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        node.value = _hook("indexable", node, node.value)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        return _operate(node, node.op, node.left, node.right)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        return _operate(node, node.op, node.operand)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if len(node.ops) > 1:
+            return node
+        return _operate(node, node.ops[0], node.left, node.comparators[0])
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        self.generic_visit(node)
+        if not isinstance(node.target, ast.Name) or type(node.op) not in _OPERATORS:
+            return node
+        before = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
+        function = _operator(f"i{_OPERATORS[type(node.op)]}")
+        after = _hook("operate", node, function, before, node.value)
+        return ast.copy_location(ast.Assign([node.target], after), node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.AST:
+        decorators = (d.func if isinstance(d, ast.Call) else d for d in node.decorator_list)
+        if node.name in _RELAYS or any(_COMPILED.search(ast.unparse(d)) for d in decorators):
+            return node
+        return self._visit_but("returns", node)
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        return self._visit_but("annotation", node)
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        return self._visit_but("pattern", node)
+
+    def _visit_but(self, field: str, node: ast.AST) -> ast.AST:
+        """Annotations are read as text, and patterns can't hold a call."""
+        kept = getattr(node, field)
+        setattr(node, field, None)
+        self.generic_visit(node)
+        setattr(node, field, kept)
+        return node
+
+
+def _operate(node: _Node, operator: ast.AST, *operands: ast.expr) -> _Node | ast.Call:
+    if type(operator) not in _OPERATORS or all(isinstance(x, ast.Constant) for x in operands):
+        return node
+    return _hook("operate", node, _operator(_OPERATORS[type(operator)]), *operands)
+
+
+def _operator(name: str) -> ast.expr:
+    return ast.Attribute(_attribute("operator"), f"__{name}__", ast.Load())
+
+
+def _hook(name: str, where: ast.AST, *arguments: ast.expr) -> ast.Call:
+    return ast.copy_location(ast.Call(_attribute(name), list(arguments), []), where)
+
+
+def _attribute(name: str) -> ast.expr:
+    return ast.Attribute(ast.Name(_HOOKS, ast.Load()), name, ast.Load())

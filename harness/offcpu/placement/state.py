@@ -1,0 +1,47 @@
+"""Whether placement is on, and what test code has been called from."""
+
+import enum
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+__tracebackhide__ = True
+
+
+class Caller(enum.Enum):
+    """The innermost call that test code made and that hasn't returned, by what it was given."""
+
+    NONE = enum.auto()
+    ON_DEVICE = enum.auto()  # something on the device
+    ON_CPU = enum.auto()  # nothing on the device
+    NAMED_CPU = enum.auto()  # something that the test put on the CPU
+
+
+class _Thread(threading.local):
+    caller = Caller.NONE
+
+
+active = False
+in_test = False  # as opposed to collection, or a fixture that outlives one test
+test_modules: set[str] = set()  # the names of the modules that were imported as test code
+thread = _Thread()
+
+
+def call(caller: Caller, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call `function`. Test code that it calls back can tell what it was given."""
+    outer, thread.caller = thread.caller, caller
+    try:
+        return function(*args, **kwargs)
+    finally:
+        thread.caller = outer
+
+
+def _stop() -> None:
+    """A forked process, such as a DataLoader's worker, can't use the GPU."""
+    global active
+    active = False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stop)
