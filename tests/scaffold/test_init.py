@@ -34,7 +34,7 @@ def contents(folder):
 def test_a_second_run_changes_nothing(project, capsys):
     assert main(["init"]) == 0
     assert "\n    nox -s devices\n" in capsys.readouterr().out
-    assert config.load(project).require == ("cpu", "meta", "fake")
+    assert config.load(project).xfails == project / "tests/xfails"
     first = contents(project)
     assert main(["init"]) == 0
     assert contents(project) == first
@@ -62,11 +62,12 @@ def test_nothing_is_overwritten(project, capsys):
 )
 def test_settings_go_at_the_end_of_pyproject(project, before):
     (project / "pyproject.toml").write_bytes(before)
+    (project / "test").mkdir()
     assert main(["init"]) == 0
     after = (project / "pyproject.toml").read_bytes()
     assert after.startswith(before)
     assert after.count(b"\r\n") == (after.count(b"\n") if b"\r" in before else 0)
-    assert config.load(project).require == ("cpu", "meta", "fake")
+    assert config.load(project).xfails == project / "test/xfails"
 
 
 def test_a_pyproject_that_an_addition_would_break(project, capsys):
@@ -81,6 +82,7 @@ def test_a_pyproject_that_an_addition_would_break(project, capsys):
     [
         ({"pyproject.toml": "[project"}, ".", "pyproject.toml: "),
         ({"pyproject.toml": "[project]\nrequires-python = 'new'"}, ".", "requires-python"),
+        ({"pyproject.toml": "tool = 1"}, ".", "tool must be a table"),
         ({"noxfile.py": "", "noxfile_offcpu.py": ""}, ".", "is in the way"),
         ({"setup.py": "", "tests/test_a.py": ""}, "tests", "in the project's root"),
         ({".git/HEAD": "", "a: b/setup.py": ""}, "a: b", "a workflow can't hold"),

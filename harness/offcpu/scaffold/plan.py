@@ -135,7 +135,8 @@ def _main_branches(repository: Path) -> list[str]:
 def _add_settings(plan: Plan, project: Project) -> None:
     if "offcpu" in project.pyproject.get("tool", {}):
         return
-    table = (TEMPLATES / "settings.toml").read_text(encoding="utf-8")
+    tests = next((name for name in ("tests", "test") if (project.root / name).is_dir()), "tests")
+    table = fill((TEMPLATES / "settings.toml").read_text(encoding="utf-8"), tests=tests)
     if _tests_name_no_device(project.root):
         table = table.replace("# auto-place", "auto-place")
         plan.notes.append("The tests never mention a device, so auto-place is on.")

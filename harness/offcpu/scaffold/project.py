@@ -63,7 +63,11 @@ class Project:
     @classmethod
     def read(cls, root: Path) -> "Project":
         file = root / "pyproject.toml"
-        return cls(root, parse_toml(read_text(file, str(file)), file) if file.exists() else {})
+        tables = parse_toml(read_text(file, str(file)), file) if file.exists() else {}
+        for name in ("project", "tool", "dependency-groups"):
+            if not isinstance(tables.get(name, {}), dict):
+                raise UsageError(f"{file}: {name} must be a table")
+        return cls(root, tables)
 
     def install_arguments(self) -> list[str]:
         """Arguments for `pip install` that bring in the project and what its tests need."""

@@ -1,6 +1,5 @@
 """nox sessions that run a test suite in each of offcpu's device modes. `nox -l` lists them."""
 
-import argparse
 import hashlib
 import os
 import shutil
@@ -12,6 +11,7 @@ import nox
 
 # nox's own patience is a fraction of a second, and offcpu needs more to keep its results.
 GRACE = 60
+OPTIONS = ("--modes", "--require", "--out", "--xfails", "--timeout", "--jobs", "--shard", "--label")
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ def add_sessions(offcpu: Sequence[str], suite: Callable[[nox.Session, list[str]]
         options, pytest_args = split_options(session)
         chosen = suite(session, pytest_args)
         pins = share_torch(session, chosen.torch)
-        with session.chdir(chosen.root):
-            install(session, *offcpu, *pins, *chosen.install)
+        session.chdir(chosen.root)
+        install(session, *offcpu, *pins, *chosen.install)
         call_offcpu(session, chosen, "run", *defaults, *options, "--", *chosen.pytest_args)
 
     @nox.session
@@ -58,8 +58,10 @@ def add_sessions(offcpu: Sequence[str], suite: Callable[[nox.Session, list[str]]
     def accept(session: nox.Session) -> None:
         """Bring the expected-failure lists in line with the last run."""
         options, paths = split_options(session)
+        chosen = suite(session, paths)
         install(session, *offcpu)
-        call_offcpu(session, suite(session, paths), "accept", *options)
+        session.chdir(chosen.root)
+        call_offcpu(session, chosen, "accept", *options)
 
     @nox.session(default=False)
     def plan(session: nox.Session) -> None:
@@ -76,24 +78,24 @@ def add_sessions(offcpu: Sequence[str], suite: Callable[[nox.Session, list[str]]
 
 def call_offcpu(session: nox.Session, suite: Suite, command: str, *args: str) -> None:
     out = [f"--out={suite.out}"] if suite.out else []
-    with session.chdir(suite.root):
-        session.run("python", "-m", "offcpu", command, *out, *args, interrupt_timeout=GRACE)
+    session.run("python", "-m", "offcpu", command, *out, *args, interrupt_timeout=GRACE)
 
 
 def split_options(session: nox.Session) -> tuple[list[str], list[str]]:
-    """offcpu's own options, and the rest, which are pytest's."""
-    parser = argparse.ArgumentParser(prog="nox --", add_help=False, allow_abbrev=False)
-    for name in ("modes", "require", "timeout", "jobs", "shard", "label"):
-        parser.add_argument(f"--{name}")
-    for name in ("out", "xfails"):
-        parser.add_argument(f"--{name}", type=lambda path: Path(session.invoked_from, path))
-    parser.add_argument("--no-report", action="store_const", const=True)
-    known, rest = parser.parse_known_args([arg for arg in session.posargs if arg != "--"])
-    options = [
-        "--no-report" if value is True else f"--{name}={value}"
-        for name, value in vars(known).items()
-        if value is not None
-    ]
+    """The options that are for offcpu itself, and the rest, which are for pytest."""
+    options, rest = [], []
+    words = (word for word in session.posargs if word != "--")
+    for word in words:
+        name, equals, value = word.partition("=")
+        if name in OPTIONS:
+            value = value if equals else next(words, "")
+            if value and name in ("--out", "--xfails"):
+                value = str(Path(session.invoked_from, value).absolute())
+            options.append(f"{name}={value}")
+        elif word == "--no-report":
+            options.append(word)
+        else:
+            rest.append(word)
     return options, rest
 
 

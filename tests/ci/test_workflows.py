@@ -1,0 +1,147 @@
+"""The workflows that `offcpu init` writes, played job by job on a copy of the example."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLE = Path(__file__).parents[2] / "examples"
+GATE, WIDE_GATE = "offcpu gate", "offcpu scheduled matrix"
+GPU = {"OFFCPU_GPU_RUNNER": "true"}
+
+
+def init(project):
+    subprocess.run([sys.executable, "-m", "offcpu", "init"], cwd=project, check=True)
+
+
+def matrix_of(gate):
+    return json.loads(gate.artifacts["offcpu-report"]["matrix.json"])
+
+
+def assert_red(gate, reason):
+    """The check fails, and no rendering says otherwise."""
+    assert gate.result == "failure"
+    assert any(reason in line for line in matrix_of(gate)["gate"]["reasons"]), gate.log
+    assert "gate failed" in gate.summary
+    assert "gate passed" not in (gate.summary + gate.log).lower()
+
+
+def test_the_merge_gate(github, tmp_path, subtests):
+    """One test, so that the mode jobs run once however pytest is spread over processes."""
+    shutil.copytree(EXAMPLE, tmp_path / "project", ignore=shutil.ignore_patterns(".*", "offcpu-*"))
+    init(tmp_path / "project")
+    play = github(tmp_path / "project").play
+
+    for event in ("pull_request", "push", "merge_group"):
+        with subtests.test("all is well", event=event):
+            jobs = play("offcpu.yml", event)
+            assert jobs[GATE].result == "success", jobs[GATE].log
+            assert jobs["cuda"].result == "skipped"
+            statuses = {
+                name: mode["status"] for name, mode in matrix_of(jobs[GATE])["modes"].items()
+            }
+            assert statuses == dict.fromkeys(["cpu", "meta", "fake"], "complete")
+            assert "test_learned_positions" in jobs[GATE].summary
+            assert "::error" not in jobs[GATE].log
+
+    for result, words in (("failure", "failed"), ("cancelled", "was cancelled")):
+        with subtests.test("a job doesn't finish", result=result):
+            gate = play("offcpu.yml", faults={"fake 1/1": result})[GATE]
+            assert_red(gate, f"the job 'modes' {words}")
+
+    with subtests.test("a job succeeds and leaves no artifact"):
+        gate = play("offcpu.yml", faults={"meta 1/1": "success"})[GATE]
+        assert_red(gate, "meta is required, but its results are missing")
+
+    with subtests.test("a single artifact is downloaded without its folder"):
+        gate = play("offcpu.yml", faults={"meta 1/1": "success", "fake 1/1": "success"})[GATE]
+        assert_red(gate, "fake is required")
+        assert matrix_of(gate)["modes"]["cpu"]["status"] == "complete"
+
+    with subtests.test("no artifact at all"):
+        faults = {f"{mode} 1/1": "cancelled" for mode in ("cpu", "meta", "fake")}
+        gate = play("offcpu.yml", faults=faults)[GATE]
+        assert gate.result == "failure"
+        assert "was cancelled" in gate.summary
+
+    with subtests.test("a fork's code stays off the GPU runner"):
+        jobs = play("offcpu.yml", "pull_request", fork=True, variables=GPU)
+        assert (jobs["cuda"].result, jobs[GATE].result) == ("skipped", "success")
+
+    for event in ("pull_request", "push", "merge_group"):
+        with subtests.test("the GPU runner has lost its GPU", event=event):
+            gate = play("offcpu.yml", event, variables=GPU)[GATE]
+            assert_red(gate, "cuda is required, but unavailable")
+
+    with subtests.test("the GPU job leaves no artifact"):
+        gate = play("offcpu.yml", variables=GPU, faults={"cuda": "success"})[GATE]
+        assert_red(gate, "cuda is required, but its results are missing")
+
+
+@pytest.fixture
+def monorepo(tmp_path):
+    """A project below its repository's root, with a noxfile of its own and one GPU-only bug."""
+    project = tmp_path / "repository" / "my lib"
+    project.mkdir(parents=True)
+    subprocess.run(["git", "init", "-q", project.parent], check=True)
+    (project / "noxfile.py").write_text("raise SystemExit('not the noxfile to use')\n")
+    (project / "test_it.py").write_text(
+        "import pytest\n\n"
+        "@pytest.mark.parametrize('n', range(12))\n"
+        "def test_plain(n): assert n < 12\n\n"
+        "def test_stray():\n"
+        "    import torch\n"
+        "    stray = torch.ones(2)\n"
+        "    torch.ones(2, device='cuda' if torch.cuda.is_available() else 'cpu') + stray\n"
+    )
+    init(project)
+    return project.parent
+
+
+def test_the_scheduled_matrix_in_shards(github, monorepo, subtests):
+    workflow = monorepo / ".github/workflows/offcpu-scheduled.yml"
+    smaller = workflow.read_text().replace("cpu,meta,fake --shards 1", "fake --shards 2")
+    workflow.write_text(smaller)
+    hub = github(monorepo)
+
+    def play(torch="2.13", **options):
+        inputs = {"python": "3.10, 3.12", "torch": torch}
+        return hub.play(workflow.name, "workflow_dispatch", inputs=inputs, **options)[WIDE_GATE]
+
+    with subtests.test("a column for each, and an annotation on the user's line"):
+        gate = play()
+        matrix = matrix_of(gate)
+        assert set(matrix["modes"]) == {"fake@py3.10-torch2.13", "fake@py3.12-torch2.13"}
+        assert len(matrix["tests"]) == 13
+        assert matrix["gate"]["reasons"] == ["1 test breaks only off the CPU"]
+        assert gate.result == "failure"
+        assert "::error file=my lib/test_it.py,line=" in gate.log
+
+    with subtests.test("a shard is lost"):
+        gate = play(faults={"fake py3.12-torch2.13 2/2": "success"})
+        assert_red(gate, "fake@py3.12-torch2.13 is incomplete")
+
+    with subtests.test("a column is lost"):
+        gate = play(faults={f"fake py3.10-torch2.13 {shard}/2": "success" for shard in (1, 2)})
+        assert_red(gate, "fake@py3.10-torch2.13 is required")
+
+    with subtests.test("the plan is refused"):
+        gate = play(torch="$(exit 0)")
+        assert gate.result == "failure"
+        assert "the job 'plan' failed; the job 'modes' was skipped" in gate.summary
+
+
+def test_the_schedule_plans_the_usual_versions(github, monorepo):
+    names = [
+        f"{mode} py{python}-torch2.{minor} 1/1"
+        for mode in ("cpu", "meta", "fake")
+        for python in ("3.10", "3.13")
+        for minor in range(11, 15)
+    ]
+    faults = dict.fromkeys(names, "cancelled")
+    jobs = github(monorepo).play("offcpu-scheduled.yml", "schedule", faults=faults)
+    assert set(jobs) == {"plan", *names, "cuda", WIDE_GATE}
+    assert jobs[WIDE_GATE].result == "failure"
