@@ -80,7 +80,7 @@ def load(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 
 def adopt(result: Any, caller: Caller, sources: object) -> None:
-    """Move the modules in `result` that are new: met for the first time, and no part of `sources`."""
+    """Move the modules in `result` that are new, and no part of `sources`."""
     for module in values.modules_in(result):
         if marks.of_module(module) or naming.default() or _is_part_of(sources, module):
             continue
@@ -214,10 +214,8 @@ def _is_part_of(sources: object, module: Module) -> bool:
 
 def _was_taken_off(module: Module) -> bool:
     """Whether we placed it and the library has moved it to the CPU since."""
-    tensors = [tensor for tensor in vars(module).get("_parameters", {}).items()]
-    return marks.of_module(module) is Mark.PLACED and any(
-        t is not None and t.is_cpu for _, t in tensors
-    )
+    placed = marks.of_module(module) is Mark.PLACED
+    return placed and not list(module.children()) and any(t.is_cpu for t in values.state_of(module))
 
 
 def _is_torchs(callee: object, base: type) -> bool:

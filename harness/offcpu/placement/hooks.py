@@ -22,9 +22,9 @@ Function = Callable[..., Any]
 _TENSOR_TYPE = type(torch.FloatTensor)
 _SIMPLE = frozenset({int, float, bool, str, list, tuple, dict, torch.Size})
 # Inside `torch.compile` no hook can run, so these are simply given a device.
-_FACTORIES = tuple(
-    getattr(torch, name)
-    for name in "arange empty eye full linspace ones rand randint randn randperm tensor zeros".split()
+_FACTORIES = (
+    *(torch.arange, torch.empty, torch.eye, torch.full, torch.linspace, torch.ones, torch.zeros),
+    *(torch.rand, torch.randint, torch.randn, torch.randperm, torch.tensor),
 )
 
 

@@ -31,6 +31,7 @@ _MEASURES = re.compile(r"sub|subtract|c?dist|.*(loss|entropy|distance|similarity
 _CROSSES = re.compile(r"copy_|to|new.*|.*_as_?|is_.*|.*pack.*_sequence|tensor_split|ctc_loss")
 _FOLLOWS_FIRST = re.compile(r"[a-z].*_|[gs]etitem|i(add|sub|mul|matmul|\w+div|mod|pow|and|x?or)")
 _ON_CPU = {"numpy", "__array__", "set_rng_state", "set_state"}
+_AT_WORK_ON_CPU = (Caller.ON_CPU, Caller.NAMED_CPU)
 _NOT_THE_TESTS_FAULT = (NeedsValues, NeedsRealGPU, torch.OutOfMemoryError)
 
 
@@ -139,12 +140,8 @@ def _forgiving(
     if has_cpu_generator(kwargs):
         return draw_on_cpu(function, args, kwargs)
     mixed = any(tensor.is_cpu and tensor.dim() for tensor in operands)
-    if _FOLLOWS_FIRST.fullmatch(name) and not _CROSSES.fullmatch(name) and operands[0].is_cpu:
-        if operands[0].dim() or not name.startswith("i"):  # `total += loss` may change device
-            return call_on_cpu(function, args, kwargs)
-    elif mixed and not (_CROSSES.fullmatch(name) or _FOLLOWS_FIRST.fullmatch(name)):
-        if Mark.NAMED_CPU in on_cpu or state.thread.caller in (Caller.ON_CPU, Caller.NAMED_CPU):
-            return call_on_cpu(function, args, kwargs)
+    if _meet_on_cpu(name, operands[0], mixed, on_cpu):
+        return call_on_cpu(function, args, kwargs)
     try:
         if mixed and not _CROSSES.fullmatch(name):
             device = next(tensor.device for tensor in operands if tensor.is_cuda)
@@ -158,6 +155,14 @@ def _forgiving(
         if not on_cpu and len(operands) > 1:
             raise
     return values.replace(call_on_cpu(function, args, kwargs), _place)
+
+
+def _meet_on_cpu(name: str, first: Tensor, mixed: bool, on_cpu: set[Mark]) -> bool:
+    if _CROSSES.fullmatch(name):
+        return False
+    if _FOLLOWS_FIRST.fullmatch(name):
+        return first.is_cpu
+    return mixed and (Mark.NAMED_CPU in on_cpu or state.thread.caller in _AT_WORK_ON_CPU)
 
 
 def call_on_cpu(function: Function, args: Any, kwargs: Any) -> Any:

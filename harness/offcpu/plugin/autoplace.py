@@ -18,7 +18,7 @@ _OPT_OUT = "no_auto_place"
 
 
 def start(config: pytest.Config, context: Context) -> None:
-    """Call before any conftest.py is imported. Raises UsageError for a glob that matches nothing."""
+    """Call before any conftest.py is imported. Raises UsageError for a bad glob."""
     test_code = TestCode([context.settings.root, config.rootpath], context.settings.test_code)
     importlib.import_module("offcpu.placement.hooks")  # before a test can patch what it imports
     finder = Finder(test_code, config)
