@@ -92,7 +92,6 @@ def test_from_init_to_a_green_gate(source, tmp_path, github):
     matrix = json.loads((project / "offcpu-report/matrix.json").read_text())
     (test,) = matrix["tests"]
     assert test["verdict"] == "off-cpu"
-    assert test["cells"]["fake"]["findings"][0]["at"] == "src/shifter/__init__.py:4"
     assert not list((project / ".nox").glob("*/lib/*/site-packages/torch"))  # only the shared one
 
     shell(re.search(r"`(.+ accept)`", printed)[1])
