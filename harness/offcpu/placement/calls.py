@@ -65,6 +65,7 @@ def duplicate(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any])
                 values.mark_module(copy, mark)
         elif is_a(copy, Tensor) and (mark := marks.of_tensor(original)):
             marks.put_on_tensor(copy, mark)
+    adopt(result, Caller.ON_CPU, args)
     return result
 
 

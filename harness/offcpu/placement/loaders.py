@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from offcpu.placement import marks, state, values
 from offcpu.placement.marks import Mark
@@ -36,12 +36,16 @@ def make(*args: Any, **kwargs: Any) -> DataLoader[Any]:
     tensors = [item for item in values.within(dataset) if values.is_a(item, Tensor)]
     if {Mark.NAMED_CPU, Mark.NAMED_GPU} & set(map(marks.of_tensor, tensors)):
         return DataLoader(**options)
-    if any(tensor.is_cuda for tensor in tensors):
-        options.update(_IN_THIS_PROCESS, pin_memory=False)
-    if not (_is_the_tests(dataset) and _is_the_tests(collate)):
-        return DataLoader(**options)
-    loader = DataLoader(**{**options, "pin_memory": False})
-    loader.collate_fn = functools.partial(_collate, loader.collate_fn)
+    on_device = any(tensor.is_cuda for tensor in tensors)
+    own = _is_the_tests(dataset) and _is_the_tests(collate)
+    about_workers = "worker_init_fn" in options or isinstance(dataset, IterableDataset)
+    if on_device or own:
+        options["pin_memory"] = False
+    if on_device or (own and not about_workers):
+        options.update(_IN_THIS_PROCESS)
+    loader = DataLoader(**options)
+    if own and not loader.num_workers:
+        loader.collate_fn = functools.partial(_collate, loader.collate_fn)
     return loader
 
 

@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any
 
 import torch
-import torch.utils._device
+from torch.utils._device import DeviceContext
 
 from offcpu.placement.marks import Mark
 
@@ -44,8 +44,8 @@ def named(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mark | No
 
 def default() -> Mark | None:
     """The mark that `torch.set_default_device` or `with torch.device(...)` gives, if in force."""
-    device = torch.utils._device.CURRENT_DEVICE
-    return None if device is None else _mark(device.type)
+    modes = torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    return next((_mark(m.device.type) for m in modes[::-1] if isinstance(m, DeviceContext)), None)
 
 
 def _mark(device_type: str) -> Mark:

@@ -39,6 +39,9 @@ _Node = TypeVar("_Node", bound=ast.AST)
 
 def rewrite(tree: ast.Module) -> None:
     """Rewrite `tree` in place. Every line keeps its number."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.stmt | ast.expr | ast.alias) and node.end_lineno is None:
+            node.end_lineno, node.end_col_offset = node.lineno, node.col_offset  # pytest's own
     _Rewriter().visit(tree)
     start = 0 if ast.get_docstring(tree) is None else 1
     while start < len(tree.body) and getattr(tree.body[start], "module", "") == "__future__":
