@@ -58,6 +58,7 @@ class Settings:
     fake_tf32: bool = False
     auto_place: bool = False
     test_code: tuple[str, ...] = ()
+    trace_limit: float = 120.0
     env: Mapping[str, str] = field(default_factory=dict)
     pytest_args: tuple[str, ...] = ()
     per_mode: Mapping[str, ModeSettings] = field(default_factory=dict)
@@ -176,6 +177,8 @@ def _strings(value: object) -> tuple[str, ...]:
 
 
 def _modes(value: object) -> tuple[str, ...]:
+    if isinstance(value, dict):
+        raise UsageError("expected a list of modes; a mode's own table is [tool.offcpu.MODE]")
     chosen = {parse_mode(name) for name in " ".join(_strings(value)).replace(",", " ").split()}
     return tuple(mode for mode in MODES if mode in chosen)
 
@@ -207,6 +210,13 @@ def _seconds(value: object) -> float | None:
     if not 0 <= seconds < math.inf:
         raise _expected("a number of seconds, or 0 for no limit", value)
     return seconds or None
+
+
+def _trace_limit(value: object) -> float:
+    try:
+        return _seconds(value) or 0.0
+    except UsageError:
+        raise _expected("a number of seconds, or 0 for no tracing", value) from None
 
 
 def _count(value: object) -> int:
@@ -270,6 +280,7 @@ _READERS: dict[str, Callable[[object], object]] = {
     "fake_tf32": _flag,
     "auto_place": _flag,
     "test_code": lambda value: tuple(map(_slashed, _strings(value))),
+    "trace_limit": _trace_limit,
     "env": _environment,
     "pytest_args": _arguments,
 }

@@ -16,4 +16,8 @@ SHARED_OPTIONS: dict[str, dict[str, Any]] = {
         "action": "append",
         "help": "files that are test code for --auto-place; may be repeated",
     },
+    "trace_limit": {
+        "metavar": "SECONDS",
+        "help": "most time to spend tracing stray tensors; 0 turns it off (default: 120)",
+    },
 }

@@ -5,7 +5,8 @@ from typing import Any
 import pytest
 
 from offcpu.modes import SIMULATED
-from offcpu.records import Finding, as_dict
+from offcpu.plugin.findings import findings_for
+from offcpu.records import as_dict
 from offcpu.xfails.syntax import Entry
 
 Facts = dict[str, Any]  # plain data, because xdist sends reports between processes
@@ -37,7 +38,7 @@ class Judge:
         if facts["message"].startswith(("[XPASS(strict)]", "Failed: Unexpected success")):
             facts["strict"] = True
         elif call.excinfo and self._mode != "cpu":
-            facts["findings"] = [as_dict(f) for f in self._findings(item, call.excinfo)]
+            facts["findings"] = [as_dict(f) for f in findings_for(item, call.excinfo)]
         if entries:
             report.outcome, report.wasxfail = "skipped", entries[0].reason or entries[0].place
             facts["outcome"] = "xfailed"
@@ -57,6 +58,8 @@ class Judge:
             _skip(report, collector, facts["reason"])
             return facts
         facts = evidence(report)
+        if excinfo and self._mode != "cpu":
+            facts["findings"] = [as_dict(f) for f in findings_for(collector, excinfo)]
         if isinstance(error, pytest.Collector.CollectError) and error.__cause__:
             error = error.__cause__
         if error is not None:
@@ -65,12 +68,6 @@ class Judge:
             _skip(report, collector, f"expected to fail: {entries[0].reason or entries[0].place}")
             facts["outcome"] = "xfailed"
         return facts
-
-    def _findings(
-        self, item: pytest.Item, excinfo: pytest.ExceptionInfo[BaseException]
-    ) -> list[Finding]:
-        """What went wrong in a test that failed off the CPU, listed or not."""
-        return []
 
     def _limit(self, error: BaseException | None, read_values: bool) -> Facts | None:
         """The facts of a test that the simulation couldn't take to its end."""

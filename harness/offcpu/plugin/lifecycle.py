@@ -9,8 +9,9 @@ from typing import Any
 
 import pytest
 
+from offcpu import inherit
 from offcpu.errors import UsageError
-from offcpu.plugin import description, standalone
+from offcpu.plugin import description, standalone, tracing
 from offcpu.plugin.context import Context
 from offcpu.plugin.recorder import Recorder
 from offcpu.plugin.selection import Selection
@@ -33,6 +34,7 @@ class Lifecycle:
     ) -> None:
         self._config, self._context, self._environment = config, context, environment
         self._fields = description.describe(context)
+        self._launch = tracing.Launch(config) if context.mode != "cpu" else None
         given = config.known_args_namespace
         self._xml = standalone.junit_path(config) if not context.supervised else None
         self._journal: journal.Writer | None = None
@@ -87,6 +89,8 @@ class Lifecycle:
         recorder = Recorder(config, context, writer, keep_stacks=watched)
         manager.register(recorder, "offcpu-recorder")
         manager.register(Selection(config, context, writer), "offcpu-selection")
+        if self._launch and workerinput is None:
+            manager.register(tracing.Tracing(context, self._launch, writer), "offcpu-tracing")
 
     def _step_aside(self, config: pytest.Config) -> None:
         """Leave to `offcpu run` what it does itself, and keep out of the other modes' way."""
@@ -102,6 +106,8 @@ class Lifecycle:
         shared = {**cores.split(os.environ, len(specs)), _CONTROLLER: str(os.getpid())}
         for name, value in shared.items():
             self._environment.setenv(name, value)
+        # Workers bring the device up themselves, and pytest warns of plugins imported before it.
+        self._environment.delenv(inherit.VARIABLE, raising=False)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:

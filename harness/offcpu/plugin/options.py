@@ -37,6 +37,7 @@ def add_options(parser: pytest.Parser) -> None:
         help="run only the test with exactly this id, wherever pytest's rootdir is",
     )
     group.addoption("--offcpu-journals", help=argparse.SUPPRESS)
+    group.addoption("--offcpu-retrace", help=argparse.SUPPRESS)
 
 
 def add_shard_alias(parser: pytest.Parser) -> None:

@@ -2,11 +2,12 @@
 
 import faulthandler
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from offcpu.plugin import cells, marks
+from offcpu.plugin import cells, marks, tracing
 from offcpu.plugin.context import Context
 from offcpu.plugin.failures import Judge
 from offcpu.plugin.selection import node_id
@@ -43,7 +44,9 @@ class Recorder:
             faulthandler.enable(self._stacks)
         self._journal.write("enter", result=cells.crashed(name, entries, collection).to_json())
 
-    def _leave(self, result: journal.Result | None) -> None:
+    def _leave(self, result: journal.Result | None, path: Path) -> None:
+        if result and result.cell.findings and self._context.settings.trace_limit:
+            tracing.request(self._journal.folder, result, path)
         self._journal.write("leave", **({"result": result.to_json()} if result else {}))
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_make_collect_report")
@@ -80,7 +83,7 @@ class Recorder:
                 result = cells.of_collection(name, report, entries, named)
             return report
         finally:
-            self._leave(result)
+            self._leave(result, collector.path)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -96,7 +99,7 @@ class Recorder:
             return outcome
         finally:
             self._reports = None
-            self._leave(result)
+            self._leave(result, item.path)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:

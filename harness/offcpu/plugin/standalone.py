@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from offcpu.plugin import findings
 from offcpu.plugin.context import Context
 from offcpu.records import ID_PROPERTY, RunRecord
 from offcpu.runner.tally import Tally
@@ -76,6 +77,7 @@ class Standalone:
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         tally = self._tally
         tally.catch_up()
+        findings.summarise(terminalreporter, tally.results.values())
         stale, unmatched = tally.stale(), tally.record().unmatched
         if stale or unmatched:
             terminalreporter.section("expected failures")

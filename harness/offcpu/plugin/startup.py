@@ -30,6 +30,9 @@ def start(config: pytest.Config) -> None:
     config.add_cleanup(environment.undo)
     try:
         context = config.stash[CONTEXT] = _context(config, config.known_args_namespace)
+        if folder := config.known_args_namespace.offcpu_retrace:
+            _start_retrace(config, context, environment, Path(folder))
+            return
         lifecycle = config.stash[_LIFECYCLE] = Lifecycle(config, context, environment)
         config.pluginmanager.register(lifecycle, "offcpu-lifecycle")
         reason = _bring_up(config, context, environment)
@@ -38,6 +41,17 @@ def start(config: pytest.Config) -> None:
     if reason:
         lifecycle.give_up(reason, "unavailable")
         raise pytest.UsageError(f"{context.mode} mode is unavailable: {reason}")
+
+
+def _start_retrace(
+    config: pytest.Config, context: Context, environment: pytest.MonkeyPatch, folder: Path
+) -> None:
+    """This pytest runs failed tests again for another, and has no results of its own."""
+    from offcpu.plugin.retrace import Retrace
+
+    if reason := _bring_up(config, context, environment):
+        raise UsageError(reason)
+    config.pluginmanager.register(Retrace(context, folder), "offcpu-retrace")
 
 
 def note_conftest_failure(config: pytest.Config, error: BaseException) -> None:
@@ -88,7 +102,7 @@ def _bring_up(config: pytest.Config, context: Context, environment: pytest.Monke
         environment.delenv(inherit.VARIABLE, raising=False)
         if getattr(sys.modules.get("offcpu.device.state"), "described", None):
             return "a simulated device is up in this process already"
-        reason = _find_gpu() if mode == "cuda" else _hide_gpus(environment)
+        reason = _find_gpu(config) if mode == "cuda" else _hide_gpus(environment)
     if not reason and settings.auto_place and mode != "cpu":
         from offcpu.plugin import autoplace
 
@@ -121,8 +135,8 @@ def _simulate(context: Context) -> str:
     return ""
 
 
-def _find_gpu() -> str:
-    if started_as_worker():  # its controller has checked
+def _find_gpu(config: pytest.Config) -> str:
+    if started_as_worker() or config.known_args_namespace.offcpu_retrace:  # its parent has checked
         return ""
     from offcpu import probe
 

@@ -25,6 +25,8 @@ def mode_options(settings: Settings, mode: str) -> list[str]:
         if settings.auto_place:
             options.append("--auto-place")
         options += [f"--test-code={glob}" for glob in settings.test_code]
+        if settings.trace_limit != Settings.trace_limit:
+            options.append(f"--trace-limit={settings.trace_limit:g}")
     return options
 
 

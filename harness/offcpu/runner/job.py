@@ -177,7 +177,7 @@ class Job:
         self._family = None
         tally.catch_up()
         unfinished = tally.expected is None or bool(tally.remaining())
-        if unfinished and not tally.stop:
+        if (unfinished or self._untraced()) and not tally.stop:
             died = self._crashed or not tally.finished
             if died and len(tally.results) > self._results_before:
                 self._launch()
@@ -190,6 +190,10 @@ class Job:
                 said = f": {last}" if last and status > 0 else ""
                 tally.cut_short(f"pytest {crashes.describe_exit(status)} outside any test{said}")
         self._finish()
+
+    def _untraced(self) -> bool:
+        """Whether a crash in the last test kept pytest from tracing the failures before it."""
+        return self._crashed and bool(journal.trace_files(self._scratch))
 
     def _finish(self) -> None:
         self.done = True

@@ -9,10 +9,13 @@ is `[kind, fields]`:
     collected  `ids` are the tests to run, and `elsewhere` counts those of other shards;
                `unmatched` and `partial` are as in RunRecord
     stop       the run can't be completed, for a `reason`; `status` says in which way
+    tracing    failed tests are being traced, which takes time
+    findings   these `findings` replace those of the result with this `id`
     goodbye    the main process reached the end of its session
 
 A process that dies writes its threads' stacks to `PID.stack`. `done.json` names the results that
-earlier processes gave, for one that carries on after a crash.
+earlier processes gave, for one that carries on after a crash. `PID.trace` has the failures that
+are still to be traced.
 """
 
 import json
@@ -99,6 +102,15 @@ class Reader:
 
 def stack_file(folder: Path, pid: int) -> Path:
     return folder / f"{pid}.stack"
+
+
+def trace_file(folder: Path, pid: int) -> Path:
+    return folder / f"{pid}.trace"
+
+
+def trace_files(folder: Path) -> list[Path]:
+    """Those in `folder`, and in the folders right below it."""
+    return sorted([*folder.glob("*.trace"), *folder.glob("*/*.trace")])
 
 
 def read_stack(folder: Path, pid: int) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from offcpu.records import RunRecord
+from offcpu.records import Finding, RunRecord
 from offcpu.runner import crashes, journal
 from offcpu.runner.journal import Result
 
@@ -44,6 +44,7 @@ class Tally:
         self.steps: dict[int, list[Step]] = {}  # for each of its processes, outermost first
         self.last_heard = time.monotonic()
         self._run, self._root = run, root
+        self._traced: dict[str, list[Finding]] = {}  # read before their results, from other files
 
     def follow(self, folder: Path) -> None:
         """Turn to the journals of a new pytest."""
@@ -51,6 +52,7 @@ class Tally:
         self.finished, self.steps, self.last_heard = False, {}, time.monotonic()
 
     def catch_up(self) -> None:
+        traced = self._traced
         for pid, kind, fields in self._reader.news():
             self.last_heard = time.monotonic()
             steps = self.steps.setdefault(pid, [])
@@ -60,6 +62,8 @@ class Tally:
                 steps.pop()
                 if "result" in fields:
                     self._add(Result.from_json(fields["result"]))
+            elif kind == "findings":
+                traced[fields["id"]] = [Finding(**finding) for finding in fields["findings"]]
             elif kind == "hello":
                 self._run = dataclasses.replace(self._run, **fields["run"])
             elif kind == "collected" and self.expected is None:
@@ -71,6 +75,8 @@ class Tally:
                 self.cut_short(fields["reason"], fields.get("status", "incomplete"))
             elif kind == "goodbye":
                 self.finished = True
+        for name in [name for name in traced if name in self.results]:
+            self.results[name].cell.findings = traced.pop(name)
 
     def cut_short(self, reason: str, status: str = "incomplete") -> None:
         """Note why the run can't be completed. The first reason stands."""

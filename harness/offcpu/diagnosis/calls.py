@@ -1,0 +1,120 @@
+"""A call of a torch function or of an operator, and ways to make it again on other devices."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+_WRITES_FIRST = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|\w*div|mod|pow|and|x?or))__")
+_INDEXING = ("__getitem__", "__setitem__")
+
+
+@dataclass(eq=False)
+class Call:
+    function: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    # The operator within this function that raised, with the error.
+    culprit: "tuple[Call, Exception] | None" = None
+    repair_within: bool = False  # the stray isn't among the arguments; operators must see to it
+
+    @property
+    def name(self) -> str:
+        """`aten::add` for an operator, and `add` for a function or a method."""
+        if isinstance(self.function, OpOverload):
+            return str(self.function._schema.name)
+        return getattr(self.function, "__name__", "")
+
+    @property
+    def title(self) -> str:
+        """`aten::add` for an operator, and `torch.add` or `torch.Tensor.add` for the others."""
+        if isinstance(self.function, OpOverload):
+            return self.name
+        return torch.overrides.resolve_name(self.function) or self.name
+
+    def run(self) -> Any:
+        return self.function(*self.args, **self.kwargs)
+
+    def tensors(self) -> list[Tensor]:
+        return list(tensors_in([*self.args, *self.kwargs.values()]))
+
+    def named_tensors(self) -> list[tuple[str, Tensor]]:
+        """Each tensor, with the name of its argument where that can be told."""
+        names = [*self._parameters(), *[""] * len(self.args)]
+        arguments = [*zip(names, self.args, strict=False), *self.kwargs.items()]
+        return [(name, tensor) for name, value in arguments for tensor in tensors_in(value)]
+
+    def _parameters(self) -> list[str]:
+        if self.name in _INDEXING:
+            return ["self", "indices", "values"]
+        if inspect.isfunction(self.function):
+            return inspect.getfullargspec(self.function).args
+        overloads = [self.function]
+        if not isinstance(self.function, OpOverload):
+            packet: Any = getattr(torch.ops.aten, self.name.strip("_") or "-", None)
+            overloads = [getattr(packet, name) for name in getattr(packet, "overloads", list)()]
+        for overload in overloads:
+            specs = overload._schema.arguments
+            given = [any(True for _ in tensors_in(value)) for value in self.args]
+            takes = ["Tensor" in str(spec.type) for spec in specs]
+            if len(given) <= len(takes) and all(t for g, t in zip(given, takes, strict=False) if g):
+                return [spec.name for spec in specs]
+        return []
+
+    def moved(self, device: torch.device, which: Callable[[Tensor], bool]) -> "Moved":
+        """This call, with copies on `device` in place of some tensors."""
+        copies = {id(t): (t, t.to(device)) for t in self.tensors() if which(t)}
+        args, kwargs = replaced(
+            (self.args, self.kwargs), lambda t: copies[id(t)][1] if id(t) in copies else t
+        )
+        written = [copies[id(t)] for t in tensors_in(self._written()) if id(t) in copies]
+        return Moved(Call(self.function, args, kwargs), written)
+
+    def _written(self) -> list[Any]:
+        if not isinstance(self.function, OpOverload):
+            first = self.args[:1] if _WRITES_FIRST.fullmatch(self.name) else []
+            return [*first, self.kwargs.get("out")]
+        given = {**dict(zip(self._parameters(), self.args, strict=False)), **self.kwargs}
+        return [given.get(spec.name) for spec in self.function._schema.arguments if spec.is_write]
+
+
+@dataclass
+class Moved:
+    call: Call
+    written: list[tuple[Tensor, Tensor]]  # each original that the call writes to, and its copy
+
+    def write_back(self) -> None:
+        for original, copy in self.written:
+            with suppress(RuntimeError):  # an `out` of another shape
+                original.copy_(copy)
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            if not isinstance(item, int | float):
+                yield from tensors_in(item)
+
+
+def replaced(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """`value` with each tensor changed, in lists, tuples and dicts too."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: replaced(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple) and any(isinstance(i, dict) or _has(i) for i in value):
+        items = [replaced(item, change) for item in value]
+        return getattr(type(value), "_make", type(value))(items)
+    return value
+
+
+def _has(value: Any) -> bool:
+    return next(tensors_in(value), None) is not None

@@ -1,0 +1,86 @@
+"""Findings from an exception and its frames."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from offcpu.diagnosis import kinds, places, syntax
+from offcpu.diagnosis.places import Place, Stop, UserCode
+from offcpu.records import Finding
+
+
+def explain(error: BaseException, code: UserCode) -> list[Finding]:
+    """One finding for the error, or for each in a group. Runs nothing on any device."""
+    findings = []
+    for member in members(error):
+        reading = kinds.read(member)
+        stops = stops_of(member, reading)
+        finding = bare_finding(reading, stops, code)
+        if "torch" in sys.modules and reading.kind in kinds.TRACED:
+            with suppress(Exception):  # the frames hold objects of every sort, half-built ones too
+                finding = _with_frames(finding, stops, code)
+        findings.append(finding)
+    return findings
+
+
+def members(error: BaseException) -> Iterator[BaseException]:
+    """The errors in an exception group, or else the error itself."""
+    if "ExceptionGroup" in type(error).__name__:
+        for member in getattr(error, "exceptions", ()):
+            yield from members(member)
+    else:
+        yield error
+
+
+def stops_of(error: BaseException, reading: kinds.Reading) -> list[Stop]:
+    """The frames down to the error that was read, through those of the errors that wrap it."""
+    stops: list[Stop] = []
+    for link in kinds.chain(error):
+        inner = places.raised_through(link)
+        frames = [stop.frame for stop in stops]
+        if inner and inner[0].frame in frames:  # the frame that caught it
+            del stops[frames.index(inner[0].frame) :]
+        stops += inner
+        if link is reading.error:
+            break
+    return stops
+
+
+def raised_at(reading: kinds.Reading, stops: Sequence[Stop], code: UserCode) -> Place | None:
+    """The innermost line of the user's."""
+    text = kinds.text_of(reading.error)
+    quoted = places.quoted(text) if reading.kind != kinds.WRONG_VALUES else []
+    own = code.places([stop.place for stop in stops] + quoted)
+    return own[-1] if own else None
+
+
+def bare_finding(reading: kinds.Reading, stops: Sequence[Stop], code: UserCode) -> Finding:
+    """What the error's words and line numbers tell."""
+    at, operator = raised_at(reading, stops, code), reading.operator
+    if not operator and reading.kind in kinds.OF_AN_OPERATOR:
+        theirs = [stop for stop in stops if not stop.module.startswith("offcpu.")]
+        operator = syntax.called(theirs[-1].place) if theirs else ""
+    return Finding(
+        reading.kind,
+        reading.message,
+        at=code.shown(at),
+        at_source=at.source if at else "",
+        operator=operator,
+        argument=reading.argument,
+        fix=reading.fix,
+    )
+
+
+def _with_frames(finding: Finding, stops: Sequence[Stop], code: UserCode) -> Finding:
+    from offcpu.diagnosis import advice, suspects
+    from offcpu.diagnosis.history import History
+
+    history = History()
+    operands = suspects.in_frames(stops, history, code)
+    finding = dataclasses.replace(finding, auto_placed=any(o.placed for o in operands))
+    if finding.kind != kinds.MISMATCH:
+        return finding
+    found = advice.stray_findings(finding, operands, stops, history, code)
+    # Without a trace, it is a guess which of several tensors on the line is at fault.
+    return found[0] if len(found) == 1 else dataclasses.replace(finding, fix=advice.GENERAL)

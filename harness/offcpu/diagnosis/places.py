@@ -1,0 +1,180 @@
+"""Which frames are the user's, and how their lines are named."""
+
+import filecmp
+import importlib.metadata
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+from offcpu.config import Settings
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+# Never the library under test, wherever they are installed.
+_TOOLS = re.compile(
+    r"torch|torchgen|functorch|triton|numpy|_?pytest\w*|pluggy|xdist|execnet|_?hypothesis\w*"
+    r"|flaky|parameterized|mock|absl|coverage|typing_extensions|decorator|wrapt|exceptiongroup"
+)
+_TEST_FILE = re.compile(r"(?:^|/)(?:tests?/|test_[^/]*$|[^/]*_test\.py$|conftest\.py$)")
+_OFFCPU = Path(__file__).resolve().parent.parent
+_STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
+_INSTALLED = ("site-packages", "dist-packages")
+
+
+class Place(NamedTuple):
+    file: str  # as Python knows it
+    line: int
+
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+
+class Stop(NamedTuple):
+    """A frame, and the line that it was on. Lists of them run from the outermost inward."""
+
+    frame: FrameType
+    line: int
+
+    @property
+    def place(self) -> Place:
+        return Place(self.frame.f_code.co_filename, self.line)
+
+    @property
+    def module(self) -> str:
+        return str(self.frame.f_globals.get("__name__"))
+
+
+class _File(NamedTuple):
+    shown: str
+    package: str  # if it is installed and may or may not be the user's; otherwise empty
+    is_test: bool
+
+
+class UserCode:
+    """The project's files, and those of the library under test wherever it is installed."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._root = settings.root.resolve()
+        self._files: dict[str, _File | None] = {}
+
+    def stops(self, stops: Iterable[Stop]) -> list[Stop]:
+        """Those that are in the user's code."""
+        stops = list(stops)
+        return [stops[i] for i in self._own([s.frame.f_code.co_filename for s in stops])]
+
+    def places(self, places: Sequence[Place]) -> list[Place]:
+        """Those that are in the user's code."""
+        return [places[i] for i in self._own([place.file for place in places])]
+
+    def is_test(self, place: Place) -> bool:
+        file = self._file(place.file)
+        return file is not None and file.is_test
+
+    def shown(self, place: Place | None) -> str:
+        """`path:line` from the project's root, or from site-packages."""
+        file = self._file(place.file) if place else None
+        return f"{file.shown}:{place.line}" if place and file else ""
+
+    def _own(self, names: Sequence[str]) -> list[int]:
+        """Where the project doesn't name its library, it is the first that the test calls."""
+        own: list[int] = []
+        library = None
+        for position, name in enumerate(names):
+            if (file := self._file(name)) is None:
+                continue
+            if library is None and not file.is_test and (own or not file.package):
+                library = file.package
+            if file.package in ("", library):
+                own.append(position)
+        return own
+
+    def _file(self, name: str) -> _File | None:
+        if name not in self._files:
+            self._files[name] = self._classify(name)
+        return self._files[name]
+
+    def _classify(self, name: str) -> _File | None:
+        path = Path(os.path.realpath(name))
+        if not os.path.isfile(path) or path.suffix != ".py" or path.is_relative_to(_OFFCPU):
+            return None
+        if any(path.is_relative_to(folder) for folder in self._tool_folders):
+            return None
+        depths = [i for i, part in enumerate(path.parts) if part in _INSTALLED]
+        # A project can itself lie in site-packages, as when its installed tests are run there.
+        if depths and not self._root.is_relative_to(Path(*path.parts[: depths[-1] + 1])):
+            return self._installed(path, Path(*path.parts[depths[-1] + 1 :]))
+        if path.is_relative_to(_STANDARD) and not path.is_relative_to(self._root):
+            return None
+        if path.is_relative_to(_STANDARD) and _STANDARD.is_relative_to(self._root):
+            return None
+        try:
+            shown = Path(os.path.relpath(path, self._root)).as_posix()
+        except ValueError:  # on another drive
+            shown = path.as_posix()
+        return _File(shown, "", bool(_TEST_FILE.search(shown)))
+
+    def _installed(self, path: Path, within: Path) -> _File | None:
+        package, shown = within.parts[0].removesuffix(".py"), within.as_posix()
+        if _TOOLS.fullmatch(package):
+            return None
+        is_test = bool(_TEST_FILE.search(shown))
+        for folder in ("src", "", "lib", "python"):
+            twin = self._root / folder / within
+            if os.path.isfile(twin) and filecmp.cmp(twin, path, shallow=False):
+                return _File(Path(folder, within).as_posix(), "", is_test)
+        if self._declared:
+            return _File(shown, "", is_test) if package in self._declared else None
+        return _File(shown, "" if is_test else package, is_test)
+
+    @cached_property
+    def _tool_folders(self) -> list[Path]:
+        """For a torch or a pytest that runs from its own checkout."""
+        modules = [sys.modules.get(name) for name in ("torch", "pytest", "_pytest", "pluggy")]
+        return [Path(m.__file__).resolve().parent for m in modules if m and m.__file__]
+
+    @cached_property
+    def _declared(self) -> set[str]:
+        """The top-level packages of the distribution that pyproject.toml names."""
+        with suppress(OSError, ValueError, LookupError, TypeError, ImportError):
+            text = (self._root / "pyproject.toml").read_text("utf-8-sig")
+            name = tomllib.loads(text)["project"]["name"]
+            files = importlib.metadata.distribution(name).files or ()
+            return {f.parts[0].removesuffix(".py") for f in files if f.suffix in (".py", ".pth")}
+        return set()
+
+
+def raised_through(error: BaseException) -> list[Stop]:
+    """The frames of an error's traceback."""
+    stops, link = [], error.__traceback__
+    while link is not None:
+        stops.append(Stop(link.tb_frame, link.tb_lineno or 0))
+        link = link.tb_next
+    return stops
+
+
+def running() -> list[Stop]:
+    """This thread's frames, from the pytest hook that it is in."""
+    stops = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != "_multicall":
+        stops.append(Stop(frame, frame.f_lineno or 0))
+        frame = frame.f_back
+    stops.reverse()
+    return stops
+
+
+def quoted(text: str) -> list[Place]:
+    """The frames of a traceback that is part of a message, as from a DataLoader's worker."""
+    return [Place(f, int(n)) for f, n in re.findall(r'^ *File "(.+)", line (\d+)', text, re.M)]

@@ -1,0 +1,153 @@
+"""Filling in the history of tensors as operators run."""
+
+import threading
+import weakref
+from collections import OrderedDict, deque
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from offcpu.diagnosis import places
+from offcpu.diagnosis.calls import Call, tensors_in
+from offcpu.diagnosis.history import Data, History, Operand, Origin, holder
+from offcpu.diagnosis.places import Place, Stop, UserCode
+from offcpu.placement import was_placed
+
+_FORWARD = "offcpu.forward"  # in the metadata of autograd's nodes
+_MOVES_MODULE = Module._apply.__code__
+_DEVICES_KEPT = 4096
+_READS_KEPT = 64
+
+
+class _Thread(threading.local):
+    call: Call | None = None  # the torch function that is running
+    repairing = False  # the copies being made are ours
+
+
+class _Read(NamedTuple):
+    """A device object that came from `tensor.device`."""
+
+    device: torch.device  # kept, so that its id stays its own
+    holder: "weakref.ref[Any]"
+    data: Data | None
+    place: Place
+
+
+class Recording:
+    def __init__(self, code: UserCode) -> None:
+        self.history = History()
+        self.thread = _Thread()
+        self.backward_from: list[Stop] = []  # the frames that called backward, while it runs
+        self.reads: deque[tuple[Place, Operand]] = deque(maxlen=_READS_KEPT)
+        self._code = code
+        self._devices: OrderedDict[int, _Read] = OrderedDict()
+
+    def stops(self) -> list[Stop]:
+        """The running frames. CUDA runs backward in a thread of its own, which has none."""
+        stops = places.running()
+        if self.backward_from and not (stops and stops[0].frame is self.backward_from[0].frame):
+            return self.backward_from + stops
+        return stops
+
+    def forward_line(self) -> Origin | None:
+        """The line that made the autograd node whose backward is running, if one is."""
+        node: Any = torch._C._current_autograd_node()
+        line: Origin | None = node.metadata.get(_FORWARD) if node is not None else None
+        return line
+
+    def operator_ran(self, call: Call, result: Any) -> None:
+        for tensor in tensors_in(result):
+            if self.history.get(tensor) is None and (data := self._source(call, tensor)):
+                self.history.set(tensor, data)
+
+    def function_ran(self, call: Call, result: Any) -> None:
+        if call.name == "__get__":
+            if getattr(call.function.__self__, "__name__", "") in ("device", "is_cuda", "is_cpu"):
+                self._device_read(call.args[0], result)
+        else:
+            self.label_nodes(call.args[:1] if call.name == "__setitem__" else result)
+        if call.name in ("to", "type_as") and call.args and result is call.args[0]:
+            self._stayed(Call(call.function, call.args[1:], call.kwargs), result)
+
+    def _stayed(self, call: Call, tensor: Tensor) -> None:
+        """A function sent a tensor of its own after another, which was on the same device."""
+        data, here = self.history.get(tensor), self._here()
+        if data and here and data.origin.code is here.code:
+            self.history.set(tensor, self._following(call, tensor.device, data.origin) or data)
+
+    def label_nodes(self, result: Any) -> None:
+        """Give the autograd nodes that were just made the user's line."""
+        with suppress(RuntimeError):  # a view whose base has been written to
+            nodes = [tensor.grad_fn for tensor in tensors_in(result) if tensor.grad_fn]
+            here = self._here() if nodes else None
+            while here and nodes:
+                node: Any = nodes.pop()
+                if node is not None and _FORWARD not in node.metadata:
+                    node.metadata[_FORWARD] = here
+                    nodes += [following for following, _ in node.next_functions]
+
+    def _device_read(self, tensor: Tensor, result: Any) -> None:
+        if here := self._here():
+            self.reads.append((here.place, self.history.operand(tensor)))
+            if isinstance(result, torch.device):
+                held = weakref.ref(holder(tensor))
+                self._devices[id(result)] = _Read(
+                    result, held, self.history.get(tensor), here.place
+                )
+                if len(self._devices) > _DEVICES_KEPT:
+                    self._devices.popitem(last=False)
+
+    def _here(self, how: str = "made") -> Origin | None:
+        stops = self.stops()
+        own = self._code.stops(stops)
+        if not own:
+            return None
+        frame = own[-1].frame
+        if how == "copied" and any(stop.frame.f_code is _MOVES_MODULE for stop in stops):
+            how = "module"
+        in_derivative = any(stop.frame is frame for stop in self.backward_from)  # of torch's own
+        if in_derivative and (forward := self.forward_line()):
+            return Origin(forward.place, forward.code, forward.instruction, "backward")
+        return Origin(own[-1].place, frame.f_code, frame.f_lasti, how)
+
+    def _source(self, call: Call, tensor: Tensor) -> Data | None:
+        """The record for a new storage: it stays with an operand's origin, or has its own."""
+        device, inputs = tensor.device, call.tensors()
+        alike = [t for t in inputs if t.device == device]
+        elsewhere = next((t for t in inputs if t.device != device), None)
+        if "index" in call.name:  # the result follows the indexed tensor, whatever the indices
+            alike = alike[:1]
+        origin = self._here("made" if elsewhere is None or alike else "copied")
+        if data := self._derived(alike, origin):
+            return data
+        if origin is None:
+            return None
+        if elsewhere is not None and (copied := self.history.get(elsewhere)):
+            copied.copied = copied.copied if self.thread.repairing else (origin, device)
+            origin.fresh = copied.origin.code is origin.code and copied.origin.fresh
+            origin.fresh &= origin.how != "module" and not isinstance(elsewhere, Parameter)
+            origin.fresh &= not self.thread.repairing
+        function = self.thread.call
+        return (function and self._following(function, device, origin)) or Data(origin)
+
+    def _derived(self, operands: list[Tensor], here: Origin | None) -> Data | None:
+        """A result belongs to its oldest operand, other than a scalar."""
+        known = [(t, data) for t in operands if (data := self.history.get(t))]
+        if not known:
+            return None
+        _, parent = min(known, key=lambda pair: (pair[0].dim() == 0, pair[1].origin.time))
+        placed = any(data.placed or was_placed(t) for t, data in known)
+        return Data(parent.origin, parent, placed, here)
+
+    def _following(self, call: Call, device: torch.device, here: Origin) -> Data | None:
+        """The record for a tensor that is on `device` because another is, as by `.to(x.device)`."""
+        for value in (*call.args, *call.kwargs.values()):
+            read = self._devices.get(id(value))
+            if read and read.device == device:
+                if read.data and read.holder() is not None:
+                    return Data(read.data.origin, read.data, read.data.placed, here)
+                here.device_from = read.place
+        return self._derived([t for t in call.tensors() if t.device == device], here)

@@ -1,0 +1,78 @@
+"""Of tensors that met on different devices, which are in the wrong place."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import torch
+
+from offcpu.diagnosis.history import History, Operand
+from offcpu.diagnosis.places import Stop, UserCode
+from offcpu.diagnosis.walk import walk
+
+CPU = torch.device("cpu")
+# Arguments that may be on the CPU, or have to be, beside others on a GPU.
+_AT_HOME = ("indices", "batch_sizes", "lengths", "input_lengths", "target_lengths")
+_STEPS = 2000
+
+
+def choose(
+    operands: Sequence[Operand], stops: Sequence[Stop], history: History, code: UserCode
+) -> tuple[list[Operand], torch.device] | None:
+    """The strays and the device that they belong on, or None if all operands are on one."""
+    operands = [o for o in operands if o.device.type in ("cpu", "cuda")]
+    on_cpu = [o for o in operands if o.device.type == "cpu"]
+    on_gpu = [o for o in operands if o.device.type != "cpu"]
+    gpus = list(dict.fromkeys(o.device for o in on_gpu))
+    if not gpus or (len(gpus) == 1 and not on_cpu):
+        return None
+    # Nobody lands on a second GPU by accident: a lost index means the first.
+    target = next((device for device in gpus if device.index), gpus[0])
+    unwelcome = [o for o in on_cpu if o.name not in _AT_HOME]
+    suspects = [o for o in unwelcome if not o.scalar]
+    if len(gpus) > 1:
+        return [*suspects, *(o for o in on_gpu if o.device != target)], target
+    suspects = suspects or unwelcome or on_cpu
+    if _caller_chose_cpu(suspects, on_gpu, code.stops(stops), history, code):
+        return on_gpu, CPU
+    return suspects, target
+
+
+def _caller_chose_cpu(
+    on_cpu: Sequence[Operand],
+    on_gpu: Sequence[Operand],
+    stops: Sequence[Stop],
+    history: History,
+    code: UserCode,
+) -> bool:
+    """Whether a test passed only CPU data to code that then went to the GPU of its own accord."""
+    for operand in on_gpu:
+        origin = operand.data.origin if operand.data else None
+        if not origin or not origin.fresh or operand.placed:
+            return False
+        if stops and origin.code is stops[0].frame.f_code:
+            return False
+    origins = {operand.data.origin for operand in on_cpu if operand.data}
+    handed_in = False
+    for caller, stop in pairwise(stops):
+        arguments = list(_arguments(stop))
+        if any(isinstance(a, str | torch.device) and str(a).startswith("cuda") for a in arguments):
+            return False
+        for held in walk(arguments, _STEPS):
+            if not all(step.registered or _is_container(step.owner) for step in held.steps):
+                continue  # a plain attribute is the callee's own doing
+            if held.tensor.device.type == "cuda":
+                return False
+            data = history.get(held.tensor)
+            if data and data.origin in origins and data.origin.code is not stop.frame.f_code:
+                handed_in = handed_in or code.is_test(caller.place)
+    return handed_in
+
+
+def _is_container(value: object) -> bool:
+    return isinstance(value, list | tuple | dict)
+
+
+def _arguments(stop: Stop) -> Iterator[object]:
+    names, rest, keywords, values = inspect.getargvalues(stop.frame)
+    return (values[name] for name in (*names, rest, keywords) if name and name in values)

@@ -1,0 +1,53 @@
+"""The tensors that a failed line was working on, as far as its frames still hold them."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+
+from torch import Tensor, nn
+
+from offcpu.diagnosis import syntax
+from offcpu.diagnosis.history import History, Operand
+from offcpu.diagnosis.places import Stop, UserCode
+from offcpu.diagnosis.walk import walk
+
+_STEPS = 2000
+
+
+def in_frames(stops: Sequence[Stop], history: History, code: UserCode) -> list[Operand]:
+    """The tensors named on the innermost line, and on those outside it until two devices are met.
+
+    It goes no further out than the user's innermost line.
+    """
+    own = code.stops(stops)
+    operands: list[Operand] = []
+    for stop in reversed(stops):
+        module = stop.module
+        if module.startswith("offcpu.") and module != "offcpu.testing":
+            continue
+        values = list(_named(stop)) if module != "offcpu.testing" else [stop.frame.f_locals["obj"]]
+        operands += [history.operand(held.tensor) for held in walk(values, _STEPS)]
+        spanned = {o.device for o in operands if not o.scalar}
+        if len(spanned) > 1 or (own and stop is own[-1]):
+            break
+    return operands
+
+
+def _named(stop: Stop) -> Iterator[object]:
+    scope = {**stop.frame.f_globals, **stop.frame.f_locals}
+    for first, *attributes in syntax.names_read(stop.place):
+        value = scope.get(first)
+        for name in attributes:
+            if isinstance(value, Tensor | list | tuple | dict):
+                break
+            value = _stored(value, name)
+        if isinstance(value, Tensor | list | tuple | dict | nn.Module):
+            yield value
+
+
+def _stored(owner: object, name: str) -> object:
+    """An attribute, without running a property."""
+    if isinstance(owner, nn.Module):
+        for members in (owner._parameters, owner._buffers, owner._modules):
+            if name in members:
+                return members[name]
+    return inspect.getattr_static(owner, name, None)

@@ -1,0 +1,187 @@
+"""Carrying a test on past each stray tensor, as if it had been fixed, and noting every one."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from offcpu.diagnosis import advice, explain, kinds, repairs, strays, suspects, syntax
+from offcpu.diagnosis.calls import Call
+from offcpu.diagnosis.history import Operand
+from offcpu.diagnosis.places import Place, Stop, UserCode
+from offcpu.diagnosis.recording import Recording
+from offcpu.diagnosis.repairs import Repair
+from offcpu.records import Finding
+
+Listener = Callable[[Finding, bool], None]  # gets each finding, and whether it is a new one
+
+_LET_THROUGH_KEPT = 32
+# Once a test has been carried on, these may be of the tracer's making.
+_UNRELIABLE = (kinds.WRONG_VALUES, kinds.OTHER, "out-of-memory")
+
+
+class _LetThrough(NamedTuple):
+    error: Exception
+    message: str
+    lines: tuple[Place, ...]  # the user's, outermost first
+
+
+class Tracer:
+    """An error that the code around it could catch, as `pytest.raises` does, is let through.
+
+    If it then ends the test, `failed` says so, and it is repaired in the test's next run.
+    """
+
+    def __init__(self, code: UserCode) -> None:
+        self.recording = Recording(code)
+        self._history, self._code = self.recording.history, code
+        self.follow(None)
+
+    def follow(self, listener: Listener | None) -> None:
+        """Turn to a new test. Without a listener, origins are recorded and nothing is repaired."""
+        self._listener = listener
+        self._told: set[Hashable] = set()
+        self._fatal: set[tuple[Place, ...]] = set()
+        self._let_through: deque[_LetThrough] = deque(maxlen=_LET_THROUGH_KEPT)
+        self.recording.reads.clear()
+
+    def repair(self, call: Call, error: Exception) -> Repair | None:
+        """Note what is wrong with a call that raised, and return a way around it, if any."""
+        if self._listener is None or any(error is e.error for e in self._let_through):
+            return None
+        reading = kinds.read(error)
+        if reading.kind not in kinds.TRACED or reading.error is not error:
+            return None
+        stops = self.recording.stops()
+        if self._may_be_awaited(error, reading, stops):
+            return None
+        culprit = call.culprit[0] if call.culprit and call.culprit[1] is error else call
+        operands = [self._history.operand(t, name) for name, t in culprit.named_tensors()]
+        finding = dataclasses.replace(
+            explain.bare_finding(reading, stops, self._code),
+            operator=culprit.title,
+            auto_placed=any(operand.placed for operand in operands),
+        )
+        if reading.kind == kinds.MISMATCH:
+            return self._move_strays(call, culprit, finding, operands, stops)
+        self._tell(finding, (finding.kind, finding.at))
+        return repairs.AROUND[reading.kind](call, reading, self.recording)
+
+    def wrong_gradient(self, gradient: Tensor, target: torch.device, error: Exception) -> bool:
+        """Note a gradient that autograd would refuse. Returns whether to move it to `target`."""
+        reading, stops = kinds.read(error), self.recording.stops()
+        if self._listener is None or self._may_be_awaited(error, reading, stops):
+            return False
+        finding = explain.bare_finding(reading, stops, self._code)
+        self._tell_of(self._history.operand(gradient), target, finding, stops)
+        return True
+
+    def failed(self, error: BaseException) -> bool:
+        """Note an error that ended the test. Returns whether another run would get further."""
+        return any([self._failed(member) for member in explain.members(error)])  # noqa: C419
+
+    def _failed(self, error: BaseException) -> bool:
+        reading = kinds.read(error)
+        stops = explain.stops_of(error, reading)
+        at, links = explain.raised_at(reading, stops, self._code), list(kinds.chain(error))
+        for earlier in reversed(self._let_through) if reading.kind in kinds.TRACED else ():
+            # Threads and TorchScript raise a new error with the old one's words.
+            said = earlier.message.partition(": ")[2] in kinds.text_of(reading.error)
+            if any(earlier.error is link for link in links) or (said and at in earlier.lines):
+                self._fatal.add(earlier.lines)
+                self._let_through.remove(earlier)
+                return True
+        if reading.kind not in _UNRELIABLE:
+            finding = explain.bare_finding(reading, stops, self._code)
+            if reading.kind != kinds.MISMATCH or not self._tell_from_frames(finding, at, stops):
+                self._tell(explain.explain(error, self._code)[0], (finding.kind, finding.at))
+        return False
+
+    def _tell_from_frames(self, finding: Finding, at: Place | None, stops: list[Stop]) -> bool:
+        """For a mismatch that no call showed, such as an assertion about devices."""
+        named = suspects.in_frames(stops, self._history, self._code)
+        read = [operand for place, operand in self.recording.reads if place == at]
+        for operands in (read[-2:], named):
+            if chosen := strays.choose(operands, stops, self._history, self._code):
+                break
+        else:  # one device, and not the one that was wanted
+            operands = read[-1:]
+            chosen = operands, strays.CPU
+        finding = dataclasses.replace(finding, auto_placed=any(o.placed for o in operands))
+        for stray in chosen[0]:
+            self._tell_of(stray, chosen[1], finding, stops)
+        return bool(chosen[0])
+
+    def _may_be_awaited(self, error: Exception, reading: kinds.Reading, stops: list[Stop]) -> bool:
+        own = self._code.stops(stops)
+        lines = tuple(stop.place for stop in own)
+        if lines in self._fatal:
+            return False
+        within = stops[stops.index(own[0]) :] if own else stops
+        if not any(syntax.may_catch(stop.place) for stop in within if not _is_ours(stop)):
+            return False
+        self._let_through.append(_LetThrough(error, reading.message, lines))
+        return True
+
+    def _move_strays(
+        self,
+        call: Call,
+        culprit: Call,
+        finding: Finding,
+        operands: list[Operand],
+        stops: list[Stop],
+    ) -> Repair | None:
+        chosen = strays.choose(operands, stops, self._history, self._code)
+        if chosen is None:
+            return None
+        found, target = chosen
+        for stray in found:
+            self._tell_of(stray, target, finding, stops)
+        sources = {(stray.device, _source(stray)) for stray in found}
+
+        def is_stray(tensor: Tensor) -> bool:
+            return (tensor.device, _source(self._history.operand(tensor))) in sources
+
+        if any(map(is_stray, call.tensors())):
+            return repairs.moving(call, target, is_stray, self.recording)
+        if culprit is call or call.repair_within:
+            return None
+        return lambda run: run(dataclasses.replace(call, repair_within=True))
+
+    def _tell_of(
+        self, stray: Operand, target: torch.device, finding: Finding, stops: Sequence[Stop]
+    ) -> None:
+        """One finding for each call that made a stray, or for each attribute that holds one."""
+        origin = stray.data.blame() if stray.data else None
+        site = (origin.place, origin.instruction) if origin else finding.at
+        if (site, stray.data) in self._told:  # which spares the search for its holder
+            self._tell(finding, (site, stray.data))
+            return
+        self._told.add((site, stray.data))
+        finding = advice.about(finding, stray, target, stops, self._history, self._code)
+        if forward := self.recording.forward_line():
+            finding.fix += (
+                f" (it was met in the backward pass of {self._code.shown(forward.place)})"
+            )
+        if "register_buffer" in finding.fix:
+            self._tell(finding, (site, finding.attribute))
+        else:
+            self._tell(finding, site)
+        self._told.add(site)
+
+    def _tell(self, finding: Finding, key: Hashable) -> None:
+        if self._listener:
+            self._listener(finding, key not in self._told)
+        self._told.add(key)
+
+
+def _source(operand: Operand) -> object:
+    return operand.data.origin if operand.data else operand.identity
+
+
+def _is_ours(stop: Stop) -> bool:
+    """These frames catch errors only to repair them or to raise them again."""
+    return stop.module.startswith(("offcpu.diagnosis.", "offcpu.device."))

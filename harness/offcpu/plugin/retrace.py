@@ -1,0 +1,140 @@
+"""The plugin of the pytest that `tracing` starts: it runs some failed tests under the tracer.
+
+Its journal has a `begin` line for each run of a test, an `import` line for each file that failed
+to be collected, a `finding` line for each error met, and `goodbye`.
+"""
+
+import json
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Generator
+from pathlib import Path
+
+import psutil
+import pytest
+from _pytest.runner import call_and_report
+
+from offcpu.diagnosis.places import UserCode
+from offcpu.plugin.context import Context
+from offcpu.records import Finding, as_dict
+from offcpu.runner import journal
+
+_MOST_RUNS = 12  # of one test; a stray under `try` or `with` takes a run to prove fatal
+# Options that would spread the tests over processes, wait for a person, or write the user's files.
+_OVERRIDDEN = {
+    **dict.fromkeys(("numprocesses", "xmlpath", "htmlpath", "report_log", "allure_report_dir")),
+    **dict.fromkeys(("usepdb", "trace", "forked", "json_report", "store_durations"), False),
+    **dict.fromkeys(("update_snapshots", "pastebin", "debug"), False),
+    "dist": "no",
+    "distload": False,
+    "tx": [],
+    "maxfail": 0,
+    "timeout": 0,
+    "tbstyle": "native",
+    "log_file": os.devnull,
+    "continue_on_collection_errors": True,
+}
+
+
+def _end_with(parent: psutil.Process) -> None:
+    """A parent that is killed outright can't end this process."""
+    parent.wait()
+    os._exit(1)
+
+
+class Retrace:
+    def __init__(self, context: Context, folder: Path) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            from offcpu.diagnosis.tracer import Tracer
+            from offcpu.diagnosis.watching import watch
+
+        self._tests: dict[str, str] = json.loads((folder / "job.json").read_text())["tests"]
+        files = [Path(file) for file in self._tests.values()]
+        self._paths = {*files, *(parent for file in files for parent in file.parents)}
+        self._journal = journal.Writer(folder)
+        self._items: dict[str, pytest.Item] = {}
+        self._tracer = Tracer(UserCode(context.settings))
+        self._found = self._again = False
+        threading.Thread(target=_end_with, args=[psutil.Process().parent()], daemon=True).start()
+        watch(self._tracer)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # pytest then tears fixtures down
+
+    def _follow(self, name: str) -> None:
+        met = set()
+
+        def tell(finding: Finding, new: bool) -> None:
+            self._found = True
+            if new or (finding.kind, finding.at) not in met:
+                met.add((finding.kind, finding.at))
+                self._journal.write("finding", id=name, finding=as_dict(finding), new=new)
+
+        self._tracer.follow(tell)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        for name in _OVERRIDDEN.keys() & vars(config.option).keys():
+            setattr(config.option, name, _OVERRIDDEN[name])
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return True if collection_path not in self._paths else None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        if collector.nodeid not in self._tests:
+            return (yield)
+        self._journal.write("import", id=collector.nodeid)
+        self._follow(collector.nodeid)
+        report = yield
+        if excinfo := getattr(getattr(report, "call", None), "excinfo", None):
+            self._tracer.failed(excinfo.value)
+        self._tracer.follow(None)
+        return report
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._items.setdefault(item.nodeid, item)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        items = [self._items[name] for name in self._tests if name in self._items]
+        for item, following in zip(items, [*items[1:], None], strict=False):
+            self._follow(item.nodeid)
+            for _ in range(_MOST_RUNS):
+                self._again = False
+                self._journal.write("begin", id=item.nodeid)
+                item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+                if not self._again:
+                    break
+        self._journal.write("goodbye")
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        """pytest's own, but for what is torn down."""
+        if isinstance(item, pytest.Function | pytest.DoctestItem) and not item._request:
+            item._initrequest()
+        self._found = False
+        ready = call_and_report(item, "setup", log=False).passed
+        # A shared fixture that was repaired has to be made again for each test that it failed.
+        repaired = self._found
+        if ready:
+            call_and_report(item, "call", log=False)
+        keep_for = None if repaired or self._again else nextitem
+        call_and_report(item, "teardown", log=False, nextitem=keep_for)
+        vars(item).update(_request=False, funcargs=None)
+        return True
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.excinfo and report.failed and self._tracer.failed(call.excinfo.value):
+            self._again = True
+        return report
