@@ -1,0 +1,1 @@
+"""The library under test. Nothing here is test code."""

@@ -1,0 +1,5 @@
+import torch
+
+
+def make_batch():
+    return torch.ones(2, 3)

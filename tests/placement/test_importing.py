@@ -1,0 +1,67 @@
+"""Which files are rewritten, and that pytest goes on working with them."""
+
+import pytest
+
+FILES = {
+    "pyproject.toml": """
+        [tool.pytest.ini_options]
+        pythonpath = ["."]
+        python_files = ["check_*.py"]
+        [tool.offcpu]
+        test-code = ["support/*.py", "!tests/toy.py"]
+    """,
+    **dict.fromkeys(
+        ["flat.py", "support/data.py", "tests/toy.py"],
+        """
+        import torch
+        def make(): return torch.ones(2)
+        """,
+    ),
+    "check_files.py": """
+        import sys
+        import flat, torch
+        from support import data
+        from tests import toy
+
+        def test_where():
+            placed = [m.make().is_cuda for m in (data, flat, toy)]
+            assert [torch.ones(2).is_cuda, *placed] == [True, True, False, False]
+
+        def test_explained():
+            assert len(torch.ones(2) + 1) == 3
+
+        def test_untouched():
+            assert "offcpu.placement.hooks" not in sys.modules and data.make().is_cpu
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def project(make_project):
+    return make_project(FILES)
+
+
+@pytest.fixture(scope="module")
+def placed(project, mode):
+    options = ["--auto-place", "--import-mode=importlib", "-n1", "--junitxml=placed.xml"]
+    finished = project.pytest(f"--device-mode={mode}", *options, "-k", "not untouched")
+    return finished.output, project.results("placed.xml").outcomes
+
+
+def test_settings_choose_the_files_in_a_worker(placed):
+    assert placed[1]["test_where"] == "passed"
+
+
+def test_assertions_are_still_explained(placed):
+    assert "assert 2 == 3" in placed[0]
+    assert "where 2 = len((tensor([1., 1.], device='cuda:0') + 1))" in placed[0]
+
+
+def test_a_later_run_without_the_option_is_untouched(project, placed, mode):
+    assert "1 passed" in project.pytest(f"--device-mode={mode}", "-k", "untouched").output
+
+
+def test_glob_that_matches_nothing(project, mode):
+    finished = project.pytest(f"--device-mode={mode}", "--auto-place", "--test-code=suport")
+    assert finished.status == pytest.ExitCode.USAGE_ERROR
+    assert "test-code: 'suport' matches nothing" in finished.output

@@ -1,0 +1,68 @@
+import pytest
+
+from offcpu.errors import UsageError
+from offcpu.placement.testcode import TestCode
+
+FILES = {
+    "conftest.py": True,
+    "tests/helpers.py": True,
+    "tests/toys/model.py": True,
+    "src/pkg/test/base.py": True,
+    "src/pkg/testing.py": True,
+    "unit_tests/data.py": True,
+    "src/pkg/model.py": False,
+    "src/pkg/test_time_pooling.py": False,
+    "contest/entry.py": False,
+    "checks/make_data.py": False,
+    ".venv/lib/site-packages/other/testing/tools.py": False,
+}
+
+
+@pytest.fixture
+def root(tmp_path):
+    root = tmp_path / "tests" / "my [project]"
+    for name in FILES:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+def chosen(root, *globs):
+    test_code = TestCode([root], globs)
+    return {name for name in FILES if root / name in test_code}
+
+
+def test_default(root):
+    assert chosen(root) == {name for name, wanted in FILES.items() if wanted}
+
+
+def test_collected_module_is_test_code_wherever_it_is(root):
+    test_code, file = TestCode([root]), root.parent / "check_elsewhere.py"
+    assert file not in test_code
+    test_code.add_test_module(file)
+    assert file in test_code
+
+
+@pytest.mark.parametrize("glob", ["checks", "checks/", "./checks/*.py", "**/make_*.py", "check?"])
+def test_glob_adds(root, glob):
+    assert chosen(root, glob) == chosen(root) | {"checks/make_data.py"}
+
+
+def test_last_matching_glob_decides(root):
+    assert chosen(root, "!tests/toys") == chosen(root) - {"tests/toys/model.py"}
+    assert chosen(root, "!tests", "tests/toys") == chosen(root) - {"tests/helpers.py"}
+
+
+def test_star_stays_within_a_name(root):
+    assert chosen(root, "*.py") == chosen(root)
+
+
+def test_project_behind_a_link(root, tmp_path):
+    (tmp_path / "link").symlink_to(root)
+    assert root / "checks/make_data.py" in TestCode([tmp_path / "link"], ["checks"])
+
+
+@pytest.mark.parametrize("glob", ["cheks", "!tests/*.txt", "", "!"])
+def test_glob_that_matches_nothing_is_refused(root, glob):
+    with pytest.raises(UsageError, match=r"test-code: .* matches nothing"):
+        TestCode([root], [glob])
