@@ -112,7 +112,7 @@ def test_cell_opens_by_keyboard_alone(visit, sample):
     assert "3.0 MiB" in page.inner_text("#cell-body")
     assert page.inner_text("#traceback") == "E  the traceback"
     assert page.inner_text("#rerun") == "DEVICE='cuda 0' pytest --device-mode=fake a.py::one"
-    assert parse_line(page.inner_text("#accept")).pattern == "a.py::one"
+    assert page.inner_text("#accept") == "a.py::one  # device mismatch at net.py:9"
     page.keyboard.press("Escape")
     assert page.locator(":focus").get_attribute("aria-label") == "fake: failed"
 

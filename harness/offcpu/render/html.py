@@ -9,7 +9,6 @@ from importlib.resources import files
 from string import Template
 from typing import Any, TextIO
 
-from offcpu.matrix.causes import bare_finding
 from offcpu.matrix.model import FAILING, VERDICTS, Cell, Column, Matrix, Row
 from offcpu.matrix.sources import SIGNATURE
 from offcpu.render import wording
@@ -168,6 +167,5 @@ class _CellTable:
 
 
 def _entry(test: str, cell: Cell) -> str:
-    finding = cell.record.findings[0] if cell.record.findings else bare_finding(cell)
     marks = [DONT_RUN] if cell.record.outcome == "crashed" else []
-    return format_entry(test, finding.message[:120], marks=marks)
+    return format_entry(test, wording.printable(wording.gist(cell), 120), marks=marks)

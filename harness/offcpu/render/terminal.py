@@ -93,7 +93,11 @@ def _causes(screen: _Screen, causes: list[Cause]) -> None:
         if cause.listed:  # nothing needs doing today, so the line and its text are enough
             continue
         for label, text in wording.facts(cause.finding):
-            screen.paragraph(f"    {label}: ", printable(text, 300), "green" * (label == "fix"))
+            lead = f"    {label}: "
+            if label == "fix" or (label == "error" and not cause.finding.origin):
+                screen.paragraph(lead, printable(text, 300), "green" if label == "fix" else "")
+            else:  # the origin has said what matters
+                screen.line(lead, printable(text, screen.width - len(lead)))
     if len(causes) > _MAX_CAUSES:
         screen.line(f"  and {count(len(causes) - _MAX_CAUSES, 'smaller cause')} in matrix.html")
 

@@ -3,7 +3,7 @@
 import re
 
 from offcpu.matrix.causes import first_line
-from offcpu.matrix.model import FAILING, Cause, Column, Matrix, Row, count
+from offcpu.matrix.model import FAILING, Cause, Cell, Column, Matrix, Row, count
 from offcpu.records import CellRecord, Finding
 
 IDLE_PASS = "pass*"
@@ -78,6 +78,14 @@ def cause_title(cause: Cause) -> str:
     return f"{kind}, {count(len(cause.tests), 'test')} in {columns}"
 
 
+def gist(cell: Cell) -> str:
+    """A failure in a few words: its kind and line or, without findings, its message."""
+    for finding in cell.record.findings:
+        if place := finding.origin or finding.at:
+            return f"{finding.kind.replace('-', ' ')} at {place}"
+    return first_line(cell.message or cell.detail)
+
+
 def source(finding: Finding) -> str:
     """The text of the line to go to."""
     return (finding.origin_source if finding.origin else finding.at_source).strip()
@@ -114,7 +122,7 @@ def remark(row: Row) -> str:
     cells = list(row.cells.values())
     for cell in cells:
         if cell.record.outcome in FAILING:
-            return first_line(cell.message or cell.detail)
+            return gist(cell)
     for cell in cells:
         if row.verdict == "stale" and cell.record.outcome == "xpassed":
             return f"listed at {cell.record.listed}" if cell.record.listed else "strict xfail mark"
