@@ -4,8 +4,10 @@
 A child that never imports torch pays nothing more.
 """
 
+import importlib
 import json
 import os
+from typing import Any
 
 from offcpu.importhooks import when_imported
 
@@ -20,6 +22,12 @@ def describe(mode: str, *, gpus: int = 1, memory: int | None = None, tf32: bool 
 def adopt_parent_device() -> None:
     """Bring the device up as soon as torch is imported."""
     when_imported("torch", _install)
+
+
+def receive_tensor(*parts: Any) -> Any:
+    """Unpickle a device tensor, in a process that may not have imported torch yet."""
+    importlib.import_module("torch")
+    return importlib.import_module("offcpu.device.storage").rebuild(*parts)
 
 
 def _install(torch: object) -> None:

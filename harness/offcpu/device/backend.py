@@ -1,6 +1,7 @@
 """Claim torch's PrivateUse1 backend under CUDA's name, and register kernels for it."""
 
 import ctypes
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,20 @@ KEY = "PrivateUse1"
 CPU_KEYS = C.DispatchKeySet(C.DispatchKey.CPU)
 Kernel = Callable[..., Any]
 
+_SCALAR_TYPES = {
+    torch.uint8: "Byte",
+    torch.int8: "Char",
+    torch.int16: "Short",
+    torch.int32: "Int",
+    torch.int64: "Long",
+    torch.float16: "Half",
+    torch.bfloat16: "BFloat16",
+    torch.float32: "Float",
+    torch.float64: "Double",
+    torch.complex32: "ComplexHalf",
+    torch.complex64: "ComplexFloat",
+    torch.complex128: "ComplexDouble",
+}
 _libraries: dict[str, Any] = {}  # a Library's registrations last as long as it does
 
 
@@ -67,8 +82,8 @@ def install() -> None:
 
 
 def register(name: str, kernel: Kernel, key: str = KEY, *, with_keyset: bool = False) -> None:
-    """Give the aten operator `name`, such as `add.Tensor`, a kernel for a dispatch key."""
-    _library("aten").m.impl(name, key, kernel, with_keyset)
+    """Give the operator `name`, such as `add.Tensor`, a kernel for a dispatch key."""
+    _library(name.rpartition("::")[0] or "aten").m.impl(name, key, kernel, with_keyset)
 
 
 def override(name: str, kernel: Kernel, key: str, *, with_keyset: bool = False) -> None:
@@ -76,6 +91,17 @@ def override(name: str, kernel: Kernel, key: str, *, with_keyset: bool = False) 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         register(name, kernel, key, with_keyset=with_keyset)
+
+
+def replace_composite(name: str, kernel: Kernel) -> None:
+    """Decide, above autograd, which operators a composite one is made of on the device."""
+    for key in (KEY, "Autograd" + KEY):
+        register(name, kernel, key)
+
+
+def composite(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call torch's own composite kernel."""
+    return operator(name)._op_dk(C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 
 def register_fallback(kernel: Kernel, key: str = KEY) -> None:
@@ -89,15 +115,41 @@ def _library(namespace: str) -> Any:
     return _libraries[namespace]
 
 
+@functools.cache
 def operator(name: str) -> Any:
-    """The aten OpOverload called `name`."""
+    """The OpOverload called `name`; aten's unless it starts with a namespace."""
+    namespace, _, name = name.rpartition("::")
     base, _, overload = name.partition(".")
-    return getattr(getattr(torch.ops.aten, base), overload or "default")
+    return getattr(getattr(getattr(torch.ops, namespace or "aten"), base), overload or "default")
+
+
+def scalar_type(dtype: torch.dtype) -> str:
+    """C++'s name for a dtype, such as `Long`, as it stands in error messages."""
+    return _SCALAR_TYPES.get(dtype) or str(dtype).removeprefix("torch.").capitalize()
 
 
 def provide(**functions: Any) -> None:
     """Put functions into `torch._C`, where torch's Python code looks for the CUDA runtime."""
     vars(C).update(functions)
+
+
+def stand_in(original: type, make: Kernel) -> type:
+    """A class to put in the place of one of torch's, whose instances `make` may supply instead.
+
+    `make` gets the constructor's arguments and returns None to leave the work to the original.
+    """
+
+    class Meta(type(original)):  # type: ignore[misc]
+        def __instancecheck__(cls, value: Any) -> bool:
+            return type.__instancecheck__(original if cls is replacement else cls, value)
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            if cls is not replacement:
+                return super().__call__(*args, **kwargs)
+            return make(*args, **kwargs) or original(*args, **kwargs)
+
+    replacement: type = Meta(original.__name__, (original,), {"__module__": "torch"})
+    return replacement
 
 
 def cuda_error(text: str) -> Exception:

@@ -11,7 +11,12 @@ from offcpu.device.tensors import HOST_KEYS
 
 # Each takes an operator and its computation, and returns the computation or a wrapper around it.
 # The last is outermost.
-_WITH_VALUES = (dtypes.widen, rng.draw_from_device, precision.round_inputs, limits.assert_on_device)
+_WITH_VALUES = (
+    dtypes.widen,
+    rng.draw_from_device,
+    precision.round_inputs,
+    limits.forgive_zero_divisors,
+)
 _ALWAYS = (dtypes.restrict, limits.restrict)
 _NUMBERS = (int, float, bool, complex)
 

@@ -6,18 +6,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from offcpu.device import backend, compute, cuda_only, rules, state
+from offcpu.device import backend, compute, cuda_only, limits, rules, state
 from offcpu.device.backend import CPU_KEYS, C, Kernel, cuda_error
 from offcpu.device.outcomes import real_gpu_error
 from offcpu.device.schemas import declarations
 from offcpu.device.tensors import STRIDED, Conversion, layout_of
 
 # These only do arithmetic on sizes and strides, so the CPU's kernel serves any device.
-_VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex")
+_VIEWS = (
+    "as_strided",
+    "view",
+    "_reshape_alias",
+    "unfold",
+    "view_as_real",
+    "view_as_complex",
+    "_nested_view_from_buffer",
+)
 # Composite in torch, but the branch for a backend like ours leads nowhere.
 _WHOLE = ("convolution", "_convolution", "convolution_backward")
 # CPU kernels that torch's composite operators reach on any backend but CUDA.
 _CPU_INTERNALS = re.compile(r"_for_cpu|^mkldnn_rnn|^slow_conv3d_forward|^narrow_copy|^_spdiags")
+_CPU_ONLY_LIBRARIES = ("quantized", "_quantized", "onednn", "mkldnn", "mkl", "sparse")
 
 _no_torch_function = C.DisableTorchFunction
 _autocast_is_on = C._is_any_autocast_enabled
@@ -30,7 +39,7 @@ def install() -> None:
     for name, declared in declarations().items():
         if name in _VIEWS:
             backend.register(name, in_place_of_cpu(name))
-        elif name in transfers.KERNELS:
+        elif name in transfers.KERNELS or name == "_fused_sdp_choice":
             continue
         elif name in _WHOLE or name in cuda_only.KERNELS or {"CPU", "CUDA"} <= declared.keys:
             backend.register(name, host_kernel(name))
@@ -85,9 +94,9 @@ def host_kernel(which: Any, conversion: Conversion = STRIDED) -> Kernel:
                         result = run(*hosts, **named)
                 else:
                     result = run(*hosts, **named)
-            except RuntimeError as error:
-                if size := re.search(r"CPUAllocator.*tried to allocate (\d+) bytes", str(error)):
-                    raise card.out_of_memory(int(size[1])) from None
+            except (RuntimeError, IndexError) as error:
+                if on_cuda := limits.as_on_cuda(error, card):
+                    raise on_cuda from None
                 raise
             finally:
                 for slot in written:
@@ -180,8 +189,9 @@ def _fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         if "CUDA" in in_python:
             return op.redispatch(C.DispatchKeySet(C.DispatchKey.CUDA), *args, **kwargs)
         # A compiled CPU kernel may have a CUDA twin that this build of its library left out.
-        on_cuda, on_cpu = "CUDA" in kernels, "CPU" in kernels.keys() - in_python
-        on_cpu = on_cpu or (on_cuda and "CPU" in kernels)
+        on_cuda = "CUDA" in kernels
+        maybe_twin = "CPU" not in in_python and op.namespace not in _CPU_ONLY_LIBRARIES
+        on_cpu = "CPU" in kernels and (on_cuda or maybe_twin)
     if on_cpu:
         if op not in _foreign:
             _foreign[op] = host_kernel(op)

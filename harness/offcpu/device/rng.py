@@ -27,22 +27,6 @@ _cpu_kernels: list[Any] = []  # torch's own, once they are guarded
 _lending = threading.RLock()
 
 
-class _AnyGenerator(type(_HostGenerator)):  # type: ignore[misc]
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return type.__instancecheck__(_HostGenerator if cls is Generator else cls, instance)
-
-
-class Generator(_HostGenerator, metaclass=_AnyGenerator):  # type: ignore[misc]
-    """Takes the place of `torch.Generator`, which can't be made for a Python backend."""
-
-    def __new__(cls, device: Any = "cpu") -> Any:
-        device = torch.device(device)
-        if device.type != "cuda":
-            return _HostGenerator.__new__(_HostGenerator if cls is Generator else cls, device)
-        _guard_cpu_kernels()
-        return DeviceGenerator(device)
-
-
 class DeviceGenerator(_HostGenerator):  # type: ignore[misc]
     def __new__(cls, device: torch.device) -> Any:
         generator = _HostGenerator.__new__(cls)
@@ -94,7 +78,7 @@ class DeviceGenerator(_HostGenerator):  # type: ignore[misc]
         return DeviceGenerator(self._device).set_state(self.get_state())
 
     def __reduce__(self) -> Any:
-        return Generator, (self._device,), (self._seed, self._offset, self.get_state())
+        return torch.Generator, (self._device,), (self._seed, self._offset, self.get_state())
 
     def __setstate__(self, saved: tuple[int, int, Tensor]) -> None:
         self.set_state(saved[2])
@@ -113,8 +97,15 @@ def install() -> None:
     for generator in defaults:
         generator.seed()
     vars(torch.cuda)["default_generators"] = defaults
-    Generator.__module__ = "torch"
-    vars(torch)["Generator"] = Generator
+    vars(torch)["Generator"] = backend.stand_in(_HostGenerator, _new_generator)
+
+
+def _new_generator(device: Any = "cpu") -> DeviceGenerator | None:
+    """`torch.Generator("cuda")`, which torch can't make for a Python backend."""
+    if torch.device(device).type != "cuda":
+        return None
+    _guard_cpu_kernels()
+    return DeviceGenerator(torch.device(device))
 
 
 def next_seed() -> int:

@@ -120,10 +120,6 @@ def anywhere(*names: str, then: Rule = same) -> Rule:
     return lambda name, operands: then(name, _without(operands, *names))
 
 
-def _unchecked(name: str, operands: list[Operand]) -> torch.device:
-    return operands[0].device
-
-
 def _where(name: str, operands: list[Operand]) -> torch.device:
     device = _first_gpu([o for o in operands if not o.written] or operands)
     same(name, [o for o in operands if o.written or o.tensor.dim() or o.device == device])
@@ -190,7 +186,7 @@ RULES: dict[str, Rule] = {
     "fill": anywhere("value"),
     "index_fill": anywhere("value"),
     "bernoulli": anywhere("p"),
-    "is_set_to": _unchecked,
+    "_nested_from_padded": anywhere("cpu_nested_shape_example"),
     "lerp": scalar_only_as("weight"),
     "addcmul": scalar_only_as("tensor2"),
     "addcdiv": same,

@@ -58,7 +58,7 @@ def install() -> None:
         _cuda_getDevice=_current,
         _cuda_setDevice=_set_device,
         _cuda_exchangeDevice=_exchange,
-        _cuda_maybeExchangeDevice=_exchange,
+        _cuda_maybeExchangeDevice=_maybe_exchange,
         _cuda_isInBadFork=lambda: state.bad_fork,
         _cuda_hasPrimaryContext=lambda index: cuda._initialized,
         _cuda_canDeviceAccessPeer=lambda one, other: one != other,
@@ -71,8 +71,8 @@ def install() -> None:
         _cuda_clearCublasWorkspaces=_nothing,
         _accelerator_getDeviceIndex=cuda.current_device,
         _accelerator_setDeviceIndex=cuda.set_device,
-        _accelerator_exchangeDevice=_exchange,
-        _accelerator_maybeExchangeDevice=_exchange,
+        _accelerator_exchangeDevice=lambda index: _exchange(index),
+        _accelerator_maybeExchangeDevice=lambda index: _exchange(index),
         _accelerator_synchronizeDevice=cuda.synchronize,
         **_setting("_cuda_get_sync_debug_mode", "_cuda_set_sync_debug_mode", 0),
         **_setting("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit", 10),
@@ -83,7 +83,7 @@ def install() -> None:
         _cudart=_Runtime(),
         _is_in_bad_fork=C._cuda_isInBadFork,
         _exchange_device=_exchange,
-        _maybe_exchange_device=_exchange,
+        _maybe_exchange_device=_maybe_exchange,
         _device_count_nvml=lambda: -1,
         _device_count_amdsmi=lambda: -1,
         _get_device_properties=_properties,
@@ -179,6 +179,11 @@ def _exchange(index: int) -> int:
     before = state.thread.device
     _set_device(index)
     return before
+
+
+def _maybe_exchange(index: int) -> int:
+    """A function of its own, since torch.compile keeps a handler for each of the two."""
+    return _exchange(index)
 
 
 def _resolve_bare_cuda(name: str) -> Any:

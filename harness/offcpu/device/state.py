@@ -22,6 +22,7 @@ bad_fork = False  # this process was forked after CUDA had started
 class _Thread(threading.local):
     device = 0  # CUDA's current device
     computing_on = 0  # the GPU whose kernel is running
+    half_fft = False  # the running FFT stands in for one in half precision
     hook_error: BaseException | None = None  # on its way out of a backward pass
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.multiprocessing import reductions
 
+from offcpu import inherit
 from offcpu.device import state
 from offcpu.device.backend import C, cuda_error
 from offcpu.device.outcomes import real_gpu_error
@@ -80,10 +81,10 @@ def _reduce_for_process(tensor: Tensor) -> Any:
         if state.values:
             host.share_memory_()  # type: ignore[no-untyped-call]
             refresh(tensor.untyped_storage())
-    return _rebuild, (type(tensor), host, tensor.get_device(), tensor.requires_grad)
+    return inherit.receive_tensor, (type(tensor), host, tensor.get_device(), tensor.requires_grad)
 
 
-def _rebuild(kind: type, host: Tensor, index: int, requires_grad: bool) -> Tensor:
+def rebuild(kind: type, host: Tensor, index: int, requires_grad: bool) -> Tensor:
     with C.DisableTorchFunction():
         tensor = to_device(host, card_for(torch.device("cuda", index)))
     if kind is torch.nn.Parameter:

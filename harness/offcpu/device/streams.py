@@ -134,6 +134,7 @@ class Event(torch.Event):
 def install() -> None:
     for module in (torch.cuda, torch.cuda.streams):
         vars(module).update(Stream=Stream, Event=Event)
+    vars(torch)["Event"] = backend.stand_in(C.Event, _new_event)
     backend.provide(
         _cuda_getCurrentStream=lambda index: _packed(_current_id(index), index),
         _cuda_getDefaultStream=lambda index: _packed(0, index),
@@ -144,6 +145,15 @@ def install() -> None:
         _accelerator_setStream=torch.cuda.set_stream,
     )
     vars(torch.cuda.graphs)["_cuda_isCurrentStreamCapturing"] = C._cuda_isCurrentStreamCapturing
+
+
+def _new_event(device: Any = None, **options: bool) -> Event | None:
+    """`torch.Event`, whose own timing a Python backend can't serve."""
+    return (
+        Event(**options)
+        if torch.device("cuda" if device is None else device).type == "cuda"
+        else None
+    )
 
 
 def _identity(stream_id: int, index: int) -> dict[str, int]:

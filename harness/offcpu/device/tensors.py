@@ -6,6 +6,7 @@ Everything here expects `__torch_function__` to be switched off.
 """
 
 import ctypes
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +26,7 @@ _set_storage = operator("set_.source_Storage_storage_offset")._handle.redispatch
 _new_host = operator("empty.memory_format")._handle.redispatch_boxed
 HOST_KEYS = CPU_KEYS if state.values else C.DispatchKeySet(C.DispatchKey.Meta)
 
+adopt_other_layout: list[Callable[[Tensor, Card], Tensor]] = []  # filled in by `layouts`
 _next_address = 0x7F00 << 32  # meta storage has no address, yet `data_ptr` must tell tensors apart
 
 
@@ -124,10 +126,13 @@ def view_of(block: Block, layout: Layout, like: Tensor) -> Tensor:
 
 
 def to_device(host: Tensor, card: Card) -> Tensor:
-    """A device tensor that takes over a strided host tensor which nothing else uses."""
-    memory = host.untyped_storage()
+    """A device tensor that takes over a host tensor which nothing else uses."""
+    try:
+        memory = host.untyped_storage()
+        dtype, size, stride, offset = layout = layout_of(host)
+    except RuntimeError:  # a sparse tensor has no storage, a nested one no shape
+        return adopt_other_layout[0](host, card)
     block = Block(card, memory, _nbytes(memory))
-    dtype, size, stride, offset = layout = layout_of(host)
     tensor: Tensor = _blank_on(card, dtype) if card.index else _blank((), dtype)
     _set_storage(CPU_KEYS, tensor, block.new_storage(), offset, size, stride)
     if host.is_conj() or host.is_neg():

@@ -35,8 +35,7 @@ def install() -> None:
     for name in (*_FACTORIES, "_to_copy"):
         backend.override(name, KERNELS[name], "CUDA")
     # Without this, `Module.to` would replace Parameters that optimizers already hold.
-    for key in (backend.KEY, "Autograd" + backend.KEY):
-        backend.register("_has_compatible_shallow_copy_type", _can_swap_data, key)
+    backend.replace_composite("_has_compatible_shallow_copy_type", _can_swap_data)
 
 
 def _kernel(*names: str) -> Callable[[Kernel], Kernel]:
@@ -187,12 +186,10 @@ def _record_stream(tensor: Tensor, stream: Any) -> None:
 
 
 def _can_swap_data(tensor: Tensor, source: Tensor) -> bool:
-    """As between the CPU and CUDA: any two of one layout, unless one has no data."""
+    """As between the CPU and CUDA. Sparse tensors check again in C++, and must stay as they are."""
     with _no_torch_function():
-        keys = [C._dispatch_keys(t).has(C.DispatchKey.Python) for t in (tensor, source)]
-        return (
-            tensor.layout == source.layout
-            and tensor.is_nested == source.is_nested
-            and tensor.is_meta == source.is_meta
-            and keys[0] == keys[1]
-        )
+        if all(
+            t.layout is torch.strided and not (t.is_nested or t.is_meta) for t in (tensor, source)
+        ):
+            return True
+    return bool(backend.composite("_has_compatible_shallow_copy_type", tensor, source))

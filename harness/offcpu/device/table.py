@@ -1,0 +1,41 @@
+"""table.tsv: the dtypes and the determinism of CUDA's kernels, as recorded for each release."""
+
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+PATH = Path(__file__).with_suffix(".tsv")
+
+
+class Row(NamedTuple):
+    family: str
+    kind: str  # lacks, has or nondeterministic
+    releases: list[str]
+    dtypes: list[str]
+    detail: str
+
+
+def release(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+def rows() -> list[Row]:
+    lines = [line for line in PATH.read_text(encoding="utf-8").splitlines() if line[0] != "#"]
+    cells = [["" if cell == "-" else cell for cell in line.split("\t")] for line in lines]
+    return [Row(c[0], c[1], c[2].split(), c[3].split(), c[4]) for c in cells]
+
+
+def lookup(family: str, kind: str) -> list[Row]:
+    """The rows about an operator that hold for the installed torch."""
+    return _current().get((family, kind), [])
+
+
+@functools.cache
+def _current() -> dict[tuple[str, str], list[Row]]:
+    found: dict[tuple[str, str], list[Row]] = {}
+    for row in rows():
+        if release(torch.__version__) in row.releases:
+            found.setdefault((row.family, row.kind), []).append(row)
+    return found

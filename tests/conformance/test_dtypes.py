@@ -1,0 +1,60 @@
+"""Operators and dtypes that only one of the CPU and CUDA has."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+
+def test_int_dot():
+    x = torch.ones(2, dtype=torch.int32, device="cuda:0")
+    with pytest.raises(NotImplementedError, match="not implemented for 'Int'"):
+        x @ x
+
+
+def test_int_conv():
+    x = torch.ones(1, 1, 2, 2, dtype=torch.int64, device="cuda:0")
+    with pytest.raises(RuntimeError):
+        F.conv2d(x, x)
+
+
+def test_int_max_pool():
+    with pytest.raises(NotImplementedError, match="not implemented for 'Long'"):
+        F.max_pool2d(torch.ones(1, 1, 2, 2, dtype=torch.int64, device="cuda:0"), 2)
+
+
+def test_uint8_nearest_and_int_outer():
+    y = F.interpolate(torch.ones(1, 1, 2, 2, dtype=torch.uint8, device="cuda:0"), size=4)
+    v = torch.arange(2, device="cuda:0")
+    assert y.device.type == "cuda" and torch.outer(v, v).dtype == torch.int64
+
+
+def test_bfloat16_matmul():
+    x = torch.ones(1, 2, 2, dtype=torch.bfloat16, device="cuda:0")
+    y = x @ x
+    assert y.dtype == torch.bfloat16 and y.device.type == "cuda"
+
+
+def test_histogram():
+    with pytest.raises(NotImplementedError, match="'CUDA' backend"):
+        torch.histogram(torch.ones(2, device="cuda:0"), 2)
+
+
+def test_int_histc_gpu_only():
+    y = torch.histc(torch.tensor([0, 3, 3], device="cuda:0"), 2, 0, 3)
+    assert y.device.type == "cuda" and y.tolist() == [1, 2]
+
+
+def test_half_fft_gpu_only():
+    assert (
+        torch.fft.fft(torch.ones(4, dtype=torch.float16, device="cuda:0")).dtype == torch.complex32
+    )
+
+
+def test_half_fft_odd_length():
+    with pytest.raises(RuntimeError, match="powers of two"):
+        torch.fft.fft(torch.ones(3, dtype=torch.float16, device="cuda:0"))
+
+
+def test_mm_out_dtype_gpu_only():
+    x = torch.ones(2, 2, dtype=torch.float16, device="cuda:0")
+    assert torch.mm(x, x, out_dtype=torch.float32).dtype == torch.float32

@@ -1,0 +1,1 @@
+"""Tools for developing offcpu; they are not installed with it."""

@@ -1,0 +1,1 @@
+"""Sweeps over every operator in torch's OpInfo table. docs/conformance.md has the commands."""
