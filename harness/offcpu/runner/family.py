@@ -1,5 +1,6 @@
 """A child process together with everything that it starts."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -9,6 +10,9 @@ from contextlib import suppress
 from typing import BinaryIO
 
 import psutil
+
+_PRCTL = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+_PR_SET_PDEATHSIG = 1
 
 
 class Family:
@@ -21,8 +25,7 @@ class Family:
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
-            # Not a session of its own: Linux shares time equally between those, however nice.
-            preexec_fn=getattr(os, "setpgrp", None),
+            preexec_fn=None if sys.platform == "win32" else _detach,
         )
         self.pid = self._child.pid
         self._members = {self.pid: psutil.Process(self.pid)}
@@ -75,6 +78,12 @@ class Family:
                 os.killpg(self.pid, signal.SIGKILL)
         _kill(self._members.values())
         return self._child.wait()
+
+
+def _detach() -> None:
+    os.setpgrp()  # not a session: Linux shares time equally between those, however nice
+    if _PRCTL:  # if we are killed outright, the child goes too
+        _PRCTL(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def _running(process: psutil.Process) -> bool:

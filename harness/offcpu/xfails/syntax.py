@@ -95,8 +95,11 @@ def _read_marks(marks: list[str]) -> tuple[set[str], str]:
 def _read_version(text: str) -> str:
     from packaging.specifiers import InvalidSpecifier, Specifier
 
-    # `torch==2.13` is meant for 2.13.1 as well.
-    specifier = re.sub(r"^([=!]=\s*\d+\.\d+)$", r"\1.*", text)
+    specifier = text
+    if series := re.fullmatch(r"(==|!=|<=|>)\s*(\d+)\.(\d+)", text):  # 2.13 stands for 2.13.1 too
+        sign, major, minor = series.groups()
+        beyond = f"{major}.{int(minor) + 1}"
+        specifier = {"<=": f"<{beyond}", ">": f">={beyond}"}.get(sign, f"{text}.*")
     try:
         return str(Specifier(specifier))
     except InvalidSpecifier:
@@ -144,8 +147,8 @@ def _tidy(text: str) -> str:
     if not colons:
         return path.removesuffix("/")
     names, bracket, parameters = names.partition("[")
-    names = "::".join(name.strip() for name in names.split("::"))
-    return f"{path}::{names}{bracket}{parameters.rstrip()}"
+    names = re.sub(r"\s*::\s*", "::", names.lstrip())
+    return f"{path}::{names}{bracket}{parameters}".rstrip()
 
 
 def _fault(pattern: str) -> str:
@@ -156,6 +159,8 @@ def _fault(pattern: str) -> str:
     is_file = not colons and re.fullmatch(r"(?!.*\.py\s).*\.(py|rst|txt|md|ipynb)", path)
     if not re.search(r"[\w*]", path) or (colons and "" in names.split("::")):
         return f"{pattern!r} isn't a pytest node id such as tests/test_net.py::test_forward"
+    if not free and not is_file and bracket and names[-1:].isspace():
+        return f"{pattern!r} has a space before [; marks go before the id"
     if not free and not is_file and re.search(r"\s", names):
         return f"{pattern!r} has a space in a name; a reason begins with #, or {_QUOTE_HINT}"
     if bracket and not free and not is_file and not parameters.endswith(("]", "*")):

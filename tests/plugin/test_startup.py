@@ -1,0 +1,109 @@
+"""What the plugin changes before a suite is imported, and what it leaves alone."""
+
+import pytest
+
+from offcpu import inherit
+
+OWN_OPTIONS_AND_FIXTURES = {
+    "conftest.py": """
+        def pytest_addoption(parser):
+            for name in ("--device", "--timeout", "--shard"):
+                parser.addoption(name, type=int)
+    """,
+    "their_plugin.py": """
+        import pytest
+
+        @pytest.fixture(params=["theirs"])
+        def device(request): return request.param
+    """,
+    "sub/conftest.py": """
+        import pytest
+
+        @pytest.fixture
+        def device_mode(): return "theirs too"
+    """,
+    "sub/test_own.py": """
+        def test_own(device, device_mode, pytestconfig):
+            assert (device, device_mode) == ("theirs", "theirs too")
+            assert pytestconfig.getoption("--shard") == 7
+    """,
+}
+
+
+def test_without_a_mode_nothing_changes(make_project):
+    project = make_project(
+        {
+            "test_plain.py": """
+                import os, sys, pytest
+
+                @pytest.mark.skip_mode("cpu")
+                def test_plain(device_mode):
+                    assert device_mode is None
+                    assert not {"torch", "offcpu.config", "offcpu.runner"} & sys.modules.keys()
+                    assert os.environ["CUDA_VISIBLE_DEVICES"] == "3"
+
+                def test_listed(): assert 0
+            """,
+            "tests/xfails/cpu.txt": "*",
+            "pyproject.toml": "[tool.offcpu]\nnot-even-read = 1",
+        }
+    )
+    finished = project.pytest(
+        "--strict-markers", "--junitxml=j.xml", env={"CUDA_VISIBLE_DEVICES": "3"}
+    )
+    assert "1 failed, 1 passed in" in finished.output
+    assert "offcpu." not in (project.root / "j.xml").read_text()
+
+
+@pytest.mark.parametrize("mode", [[], ["--device-mode=cpu"]])
+def test_a_suites_own_options_and_fixtures_win(make_project, mode):
+    project = make_project(OWN_OPTIONS_AND_FIXTURES)
+    finished = project.pytest("-ptheir_plugin", "--shard=7", "--timeout=1", "--device=1", *mode)
+    assert "1 passed in" in finished.output
+
+
+def test_cpu_hides_every_gpu_without_importing_torch(make_project):
+    project = make_project(
+        {
+            "conftest.py": """
+                import os, sys
+                assert os.environ["CUDA_VISIBLE_DEVICES"] == "" and "torch" not in sys.modules
+                assert os.environ["SUITE_DEVICE"] == "cpu"
+            """,
+            "test_cpu.py": """
+                import torch
+
+                def test_no_gpu(device):
+                    assert device == torch.device("cpu") and not torch.cuda.is_available()
+            """,
+            "pyproject.toml": "[tool.offcpu.cpu]\nenv = { SUITE_DEVICE = 'cpu' }",
+        }
+    )
+    env = {"CUDA_VISIBLE_DEVICES": "0", inherit.VARIABLE: inherit.describe("fake")}
+    finished = project.pytest("--device-mode=cpu", env=env)
+    assert finished.status == 0, finished.output
+
+
+def test_cuda_never_falls_back(make_project):
+    project = make_project({"conftest.py": "open('imported', 'w')", "test_a.py": "def test(): 1"})
+    env = {"CUDA_VISIBLE_DEVICES": "", inherit.VARIABLE: inherit.describe("fake")}
+    finished = project.pytest("--device-mode=cuda", "--junitxml=cuda.xml", env=env)
+    assert finished.status == pytest.ExitCode.USAGE_ERROR
+    run = project.results("cuda.xml").run
+    assert (run["mode"], run["status"]) == ("cuda", "unavailable")
+    assert f"cuda mode is unavailable: {run['reason']}" in finished.output
+    assert not (project.root / "imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--device-mode=faek"], "unknown mode 'faek'; did you mean 'fake'?"),
+        (["--device-mode=fake", "--fake-memory=big"], "--fake-memory: 'big' is not a size"),
+        (["--device-mode=cpu", "--shard=0/2"], "--shard: expected I/N"),
+    ],
+)
+def test_bad_options(make_project, words, message):
+    finished = make_project({}).pytest(*words)
+    assert finished.status == pytest.ExitCode.USAGE_ERROR
+    assert message in finished.output
