@@ -111,6 +111,15 @@ def test_the_reason_is_the_cause_and_the_entry_is_for_the_torch_that_fails(accep
     )
 
 
+def test_names_stay_text_on_any_terminal(make_project):
+    project = make_project({})
+    fails = Result("t.py::\u00e9[##[error]]", CellRecord("failed"), "bad")
+    junit.write(project.root / "offcpu-report/fake.xml", RunRecord("fake"), [fails])
+    finished = project.offcpu("accept", env={"PYTHONIOENCODING": "ascii"})
+    assert finished.status == 0
+    assert r"t.py::\xe9[" in finished.output and "##[" not in finished.output
+
+
 def test_without_results_it_is_bad_usage(make_project, monkeypatch, capsys):
     monkeypatch.chdir(make_project({}).root)
     assert cli.main(["accept"]) == 2

@@ -58,6 +58,7 @@ def test_ordinary_ids_are_written_plainly():
         (f"{TEST}  # why", "why"),
         (f" \t{TEST}\t#why # and [more] \r\n", "why # and [more]"),
         (f"\ufeff{TEST}\u00a0", ""),
+        (f"{TEST}\u00a0\u00a0#\u00a0a\u00a0bug", "a bug"),
         ("./" + TEST, ""),
         (".\\" + TEST.replace("/", "\\"), ""),
         (TEST.replace("::", " :: "), ""),

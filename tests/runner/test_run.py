@@ -70,9 +70,10 @@ def test_the_rerun_command_runs_that_one_test(make_project, options):
     words = ["--xfails=known", "--shard=1/1", "--", "-n", "1", *options, "tests"]
     assert project.offcpu("run", "--modes=cpu", *words).status == 0
     results = project.results("offcpu-report/cpu-1of1.xml")
+    assert results.run["rerun"][:2] == ["python", "-m"]
     assert str(project.root) not in shlex.join(results.run["rerun"])
     (test,) = (test for test in results.cells if test.endswith("test_n[7]"))
-    output = project.run(*results.run["rerun"], test).output
+    output = project.run(*results.run["rerun"][2:], test).output
     assert "1 xfailed" in output and "passed" not in output and "worker" not in output
 
 

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import os
+import sys
 from pathlib import Path
 
 from offcpu import config, matrix
@@ -10,6 +11,7 @@ from offcpu.errors import UsageError
 from offcpu.matrix.gate import unmatched_entries
 from offcpu.modes import MODES
 from offcpu.options import SHARED_OPTIONS
+from offcpu.render.terminal import defuse
 from offcpu.render.wording import printable
 from offcpu.runner.outputs import own_results
 from offcpu.xfails import update
@@ -61,4 +63,5 @@ def _lists_of(column: matrix.Column, settings: config.Settings) -> Path:
 
 
 def _say(line: str) -> None:
-    print(printable(line))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(defuse(printable(line)).encode(encoding, "backslashreplace").decode(encoding))

@@ -82,7 +82,7 @@ def _check_arguments(arguments: list[str]) -> None:
         name = word.partition("=")[0]
         if name == "--device-mode":
             raise UsageError("choose modes with offcpu run --modes, not with --device-mode")
-        if name in ("--pdb", "--trace", "--looponfail", "--collect-only", "--co"):
+        if name in ("--pdb", "--trace", "--looponfail", "--collect-only", "--co", "--help"):
             raise UsageError(f"{name} needs pytest itself: pytest --device-mode=MODE {name}")
 
 

@@ -43,7 +43,7 @@ def rerun_command(config: pytest.Config, context: Context) -> list[str]:
         for path in set(config.option.file_or_dir or ()) & set(words):
             words.remove(path)
         words.reverse()
-    kept = ["pytest"]
+    kept = ["python", "-m", "pytest"]
     default_lists = context.settings.root / "tests" / "xfails"
     for before, word in zip(["", *words], words, strict=False):
         name, _, value = word.partition("=")

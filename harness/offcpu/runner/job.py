@@ -106,7 +106,6 @@ class Job:
         self.tally.follow(self._folder)
         self._results_before = len(self.tally.results)
         self._overdue: dict[int, tuple[Step, float]] = {}
-        self._crashed = False
         words = command.pytest_command(self._settings, self.mode, self._arguments, self._folder)
         with self.log_file.open("ab") as log:
             if self._attempts > 1:
@@ -159,7 +158,6 @@ class Job:
         for pid in dead:
             if not (steps := self.tally.steps[pid]):
                 continue
-            self._crashed = True
             if pid not in self._overdue:
                 status = family.status if pid == family.pid else None
                 how = "died" if status is None else crashes.describe_exit(status)
@@ -178,8 +176,7 @@ class Job:
         tally.catch_up()
         unfinished = tally.expected is None or bool(tally.remaining())
         if (unfinished or self._untraced()) and not tally.stop:
-            died = self._crashed or not tally.finished
-            if died and len(tally.results) > self._results_before:
+            if len(tally.results) > self._results_before:  # so the restarts come to an end
                 self._launch()
                 return
             if status == _USAGE_ERROR:
@@ -193,7 +190,7 @@ class Job:
 
     def _untraced(self) -> bool:
         """Whether a crash in the last test kept pytest from tracing the failures before it."""
-        return self._crashed and bool(journal.trace_files(self._scratch))
+        return not self.tally.finished and bool(journal.trace_files(self._scratch))
 
     def _finish(self) -> None:
         self.done = True

@@ -107,4 +107,7 @@ def _last_words(job: Job) -> str:
 
 def _inert(text: str) -> str:
     """`text` on one line, with nothing left that a terminal or a CI runner would obey."""
-    return "".join(c if c.isprintable() else " " for c in text).replace("##[", "## [")
+    from offcpu.render.terminal import defuse
+    from offcpu.render.wording import printable
+
+    return defuse(printable(text))

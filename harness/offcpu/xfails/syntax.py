@@ -62,6 +62,7 @@ def parse_line(line: str, place: str = "") -> Entry | None:
     except UsageError as error:
         raise UsageError(f"{place}: {error}") from None
     wild = "*" in pattern and not quoted
+    reason = " ".join(reason.split())
     return Entry(pattern, reason, wild, FLAKY in flags, DONT_RUN in flags, torch, place)
 
 
@@ -116,7 +117,7 @@ def _read_quoted(text: str) -> tuple[str, str]:
         raise UsageError("the line names no test")
     if rest and not rest.startswith("#"):
         raise UsageError(f"unexpected {rest!r} after the id; a reason begins with #")
-    return pattern, rest[1:].strip()
+    return pattern, rest[1:]
 
 
 def _read_plain(text: str) -> tuple[str, str]:
@@ -132,7 +133,7 @@ def _read_plain(text: str) -> tuple[str, str]:
         pattern = _tidy(text[:stop])
         fault = _fault(pattern)
         if not fault:
-            return pattern, text[resume:].strip()
+            return pattern, text[resume:]
         problem = problem or fault
         if text[resume - 1] == "#" and "[" not in pattern:
             break
