@@ -36,7 +36,8 @@ class Call:
         """`aten::add` for an operator, and `torch.add` or `torch.Tensor.add` for the others."""
         if isinstance(self.function, OpOverload):
             return self.name
-        return torch.overrides.resolve_name(self.function) or self.name
+        name = torch.overrides.resolve_name(self.function) or self.name
+        return name.replace("torch.functional.", "torch.")
 
     def run(self) -> Any:
         return self.function(*self.args, **self.kwargs)

@@ -39,14 +39,13 @@ class Data:
     placed: bool = False  # computed from something that --auto-place put on the device
     computed: Origin | None = None  # the call that computed it from its parent
     copied: tuple[Origin, torch.device] | None = None  # the latest copy of it to another device
+    left: int = -1  # the time at which its module moved to another device
 
     def blame(self) -> Origin:
         """Its origin, unless it was computed from a tensor that has since moved with its module."""
         for data in self.lineage():
-            if data.computed and data.parent and data.parent.copied:
-                move = data.parent.copied[0]
-                if move.how == "module" and move.time > data.computed.time:
-                    return data.computed
+            if data.computed and data.parent and data.parent.left > data.computed.time:
+                return data.computed
         return self.origin
 
     def lineage(self) -> Iterator["Data"]:
@@ -61,7 +60,7 @@ class Operand(NamedTuple):
 
     name: str
     device: torch.device
-    scalar: bool
+    dimensions: int
     placed: bool
     identity: int  # equal for tensors that share a storage, while that lives
     data: Data | None
@@ -85,7 +84,7 @@ class History:
     def operand(self, tensor: Tensor, name: str = "") -> Operand:
         data = self.get(tensor)
         placed = was_placed(tensor) or (data is not None and data.placed)
-        return Operand(name, tensor.device, tensor.dim() == 0, placed, id(holder(tensor)), data)
+        return Operand(name, tensor.device, tensor.dim(), placed, id(holder(tensor)), data)
 
 
 def holder(tensor: Tensor) -> Any:

@@ -120,7 +120,6 @@ _TABLE = (
     ),
     ("cuda-error", r"CUDA error: |cuDNN error: |CUBLAS_STATUS_", ""),
 )
-_RULES = [(kind, re.compile(words, re.MULTILINE), fix) for kind, words, fix in _TABLE]
 _ARGUMENT = re.compile(
     r"but got (\w+) (?:is )?on cpu|argument #?\d* ?'?(\w+)'? (?:in method|is on CPU)"
     r"|and (\w+) type \((?:torch\.\w+|CPU\w+)\)|(Input) type \((?:torch\.\w+|CPU\w+)\)"
@@ -177,8 +176,8 @@ def _recognise(error: BaseException) -> Reading | None:
     text = text_of(error)
     if _is_verdict(error) and re.search(r"Regex pattern did not match|\" does not match \"", text):
         return None  # it quotes an error that the test was waiting for
-    for kind, words, fix in _RULES:
-        if not (match := words.search(text)):
+    for kind, words, fix in _TABLE:
+        if not (match := re.search(words, text, re.MULTILINE)):
             continue
         # TorchScript and DataLoader put a traceback first, and the error's own words after it.
         start = text.rfind("\n", 0, match.start()) + 1 if "Traceback" in text else 0

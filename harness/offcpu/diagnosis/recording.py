@@ -127,6 +127,7 @@ class Recording:
             return None
         if elsewhere is not None and (copied := self.history.get(elsewhere)):
             copied.copied = copied.copied if self.thread.repairing else (origin, device)
+            copied.left = origin.time if origin.how == "module" else copied.left
             origin.fresh = copied.origin.code is origin.code and copied.origin.fresh
             origin.fresh &= origin.how != "module" and not isinstance(elsewhere, Parameter)
             origin.fresh &= not self.thread.repairing
@@ -147,7 +148,7 @@ class Recording:
         for value in (*call.args, *call.kwargs.values()):
             read = self._devices.get(id(value))
             if read and read.device == device:
-                if read.data and read.holder() is not None:
+                if read.data and read.data.left < 0 and read.holder() is not None:
                     return Data(read.data.origin, read.data, read.data.placed, here)
                 here.device_from = read.place
         return self._derived([t for t in call.tensors() if t.device == device], here)

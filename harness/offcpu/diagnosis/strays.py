@@ -29,7 +29,8 @@ def choose(
     # Nobody lands on a second GPU by accident: a lost index means the first.
     target = next((device for device in gpus if device.index), gpus[0])
     unwelcome = [o for o in on_cpu if o.name not in _AT_HOME]
-    suspects = [o for o in unwelcome if not o.scalar]
+    # A layer's weight speaks for it, rather than its bias.
+    suspects = sorted((o for o in unwelcome if o.dimensions), key=lambda o: o.dimensions == 1)
     if len(gpus) > 1:
         return [*suspects, *(o for o in on_gpu if o.device != target)], target
     suspects = suspects or unwelcome or on_cpu

@@ -26,7 +26,7 @@ def in_frames(stops: Sequence[Stop], history: History, code: UserCode) -> list[O
             continue
         values = list(_named(stop)) if module != "offcpu.testing" else [stop.frame.f_locals["obj"]]
         operands += [history.operand(held.tensor) for held in walk(values, _STEPS)]
-        spanned = {o.device for o in operands if not o.scalar}
+        spanned = {o.device for o in operands if o.dimensions}
         if len(spanned) > 1 or (own and stop is own[-1]):
             break
     return operands

@@ -1,7 +1,7 @@
 """Carrying a test on past each stray tensor, as if it had been fixed, and noting every one."""
 
 import dataclasses
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -16,9 +16,11 @@ from offcpu.diagnosis.recording import Recording
 from offcpu.diagnosis.repairs import Repair
 from offcpu.records import Finding
 
+Lines = tuple[Place, ...]  # the user's running lines, outermost first
 Listener = Callable[[Finding, bool], None]  # gets each finding, and whether it is a new one
 
 _LET_THROUGH_KEPT = 32
+_MOST_SEARCHES = 16  # for the holders of one origin's strays, on one line that they are met on
 # Once a test has been carried on, these may be of the tracer's making.
 _UNRELIABLE = (kinds.WRONG_VALUES, kinds.OTHER, "out-of-memory")
 
@@ -26,7 +28,16 @@ _UNRELIABLE = (kinds.WRONG_VALUES, kinds.OTHER, "out-of-memory")
 class _LetThrough(NamedTuple):
     error: Exception
     message: str
-    lines: tuple[Place, ...]  # the user's, outermost first
+    lines: Lines
+
+    def became(self, error: BaseException, met: set[Place | None]) -> bool:
+        """Whether `error`, which came through the lines `met`, is this one or stands for it."""
+        if any(link is self.error for link in kinds.chain(error)):
+            return True
+        # DataParallel raises a new error with the old one's words, and TorchScript one without.
+        text = kinds.text_of(error)
+        said = self.message.partition(": ")[2] in text or "TorchScript interpreter" in text
+        return said and not met.isdisjoint(self.lines[-1:])
 
 
 class Tracer:
@@ -44,7 +55,9 @@ class Tracer:
         """Turn to a new test. Without a listener, origins are recorded and nothing is repaired."""
         self._listener = listener
         self._told: set[Hashable] = set()
-        self._fatal: set[tuple[Place, ...]] = set()
+        self._meetings: Counter[Hashable] = Counter()
+        self._fatal: set[Lines] = set()
+        self._said_at: dict[Lines, Place | None] = {}  # where each fatal error said it was raised
         self._let_through: deque[_LetThrough] = deque(maxlen=_LET_THROUGH_KEPT)
         self.recording.reads.clear()
 
@@ -56,7 +69,10 @@ class Tracer:
         if reading.kind not in kinds.TRACED or reading.error is not error:
             return None
         stops = self.recording.stops()
-        if self._may_be_awaited(error, reading, stops):
+        # TorchScript calls operators directly, and names its line only in the error that it raises.
+        recording = self.recording
+        scripted = "::" in call.name and not recording.thread.call and not recording.backward_from
+        if self._let_pass(error, reading, stops, always=scripted):
             return None
         culprit = call.culprit[0] if call.culprit and call.culprit[1] is error else call
         operands = [self._history.operand(t, name) for name, t in culprit.named_tensors()]
@@ -65,6 +81,8 @@ class Tracer:
             operator=culprit.title,
             auto_placed=any(operand.placed for operand in operands),
         )
+        if scripted and (at := self._said_at.pop(self._lines(stops), None)):
+            finding.at, finding.at_source = self._code.shown(at), at.source
         if reading.kind == kinds.MISMATCH:
             return self._move_strays(call, culprit, finding, operands, stops)
         self._tell(finding, (finding.kind, finding.at))
@@ -73,7 +91,7 @@ class Tracer:
     def wrong_gradient(self, gradient: Tensor, target: torch.device, error: Exception) -> bool:
         """Note a gradient that autograd would refuse. Returns whether to move it to `target`."""
         reading, stops = kinds.read(error), self.recording.stops()
-        if self._listener is None or self._may_be_awaited(error, reading, stops):
+        if self._listener is None or self._let_pass(error, reading, stops):
             return False
         finding = explain.bare_finding(reading, stops, self._code)
         self._tell_of(self._history.operand(gradient), target, finding, stops)
@@ -86,12 +104,12 @@ class Tracer:
     def _failed(self, error: BaseException) -> bool:
         reading = kinds.read(error)
         stops = explain.stops_of(error, reading)
-        at, links = explain.raised_at(reading, stops, self._code), list(kinds.chain(error))
-        for earlier in reversed(self._let_through) if reading.kind in kinds.TRACED else ():
-            # Threads and TorchScript raise a new error with the old one's words.
-            said = earlier.message.partition(": ")[2] in kinds.text_of(reading.error)
-            if any(earlier.error is link for link in links) or (said and at in earlier.lines):
+        at = explain.raised_at(reading, stops, self._code)
+        met = {at, *(stop.place for stop in stops)}
+        for earlier in reversed(self._let_through):
+            if earlier.became(error, met):
                 self._fatal.add(earlier.lines)
+                self._said_at[earlier.lines] = at
                 self._let_through.remove(earlier)
                 return True
         if reading.kind not in _UNRELIABLE:
@@ -115,16 +133,22 @@ class Tracer:
             self._tell_of(stray, chosen[1], finding, stops)
         return bool(chosen[0])
 
-    def _may_be_awaited(self, error: Exception, reading: kinds.Reading, stops: list[Stop]) -> bool:
+    def _let_pass(
+        self, error: Exception, reading: kinds.Reading, stops: list[Stop], always: bool = False
+    ) -> bool:
+        """Whether the error may be awaited, and isn't yet known to end the test."""
         own = self._code.stops(stops)
-        lines = tuple(stop.place for stop in own)
+        lines = self._lines(stops)
         if lines in self._fatal:
             return False
         within = stops[stops.index(own[0]) :] if own else stops
-        if not any(syntax.may_catch(stop.place) for stop in within if not _is_ours(stop)):
+        if not always and not any(syntax.may_catch(s.place) for s in within if not _is_ours(s)):
             return False
         self._let_through.append(_LetThrough(error, reading.message, lines))
         return True
+
+    def _lines(self, stops: list[Stop]) -> Lines:
+        return tuple(stop.place for stop in self._code.stops(stops))
 
     def _move_strays(
         self,
@@ -157,16 +181,13 @@ class Tracer:
         """One finding for each call that made a stray, or for each attribute that holds one."""
         origin = stray.data.blame() if stray.data else None
         site = (origin.place, origin.instruction) if origin else finding.at
-        if (site, stray.data) in self._told:  # which spares the search for its holder
-            self._tell(finding, (site, stray.data))
+        self._meetings[site, finding.at] += 1
+        if self._meetings[site, finding.at] > _MOST_SEARCHES:
             return
-        self._told.add((site, stray.data))
         finding = advice.about(finding, stray, target, stops, self._history, self._code)
         if forward := self.recording.forward_line():
-            finding.fix += (
-                f" (it was met in the backward pass of {self._code.shown(forward.place)})"
-            )
-        if "register_buffer" in finding.fix:
+            finding.fix += f" (met in the backward pass of {self._code.shown(forward.place)})"
+        if "register_buffer" in finding.fix:  # each attribute needs its own
             self._tell(finding, (site, finding.attribute))
         else:
             self._tell(finding, site)

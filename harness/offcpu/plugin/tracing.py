@@ -16,7 +16,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import psutil
 import pytest
 
 from offcpu.diagnosis import kinds
@@ -41,7 +40,7 @@ def request(folder: Path, result: journal.Result, path: Path) -> None:
     findings = result.cell.findings
     if any(finding.kind in kinds.TRACED for finding in findings):
         line = [result.id, str(path), result.seconds, [as_dict(f) for f in findings]]
-        with journal.trace_file(folder, os.getpid()).open("a") as file:
+        with suppress(OSError), journal.trace_file(folder, os.getpid()).open("a") as file:
             file.write(json.JSONEncoder().encode(line) + "\n")
 
 
@@ -183,6 +182,8 @@ def _end(child: "subprocess.Popen[bytes]") -> None:
     """Kill it with whatever it has started, after a moment in which its fixtures can clean up."""
     if child.poll() is not None:
         return
+    import psutil
+
     family = []
     with suppress(psutil.Error):
         family = psutil.Process(child.pid).children(recursive=True)

@@ -1,0 +1,58 @@
+"""Tracing keeps out of the run's way."""
+
+from collections import Counter
+
+import psutil
+
+
+def runs(run):
+    return Counter((run.project.root / "runs.txt").read_text().split())
+
+
+def test_a_trace_that_hangs_or_dies_changes_no_outcome_and_no_state(run_suite):
+    run = run_suite("isolation")
+    outcomes = run.results.outcomes
+    assert outcomes.pop("test_sees_no_change") == "passed"
+    assert outcomes.pop("test_crashes") == "crashed"  # the last test, with the tracing still to do
+    assert set(outcomes.values()) == {"failed"}
+    assert run.results.run.get("status", "complete") == "complete"
+
+    traced = ["test_changes_state", "test_hangs_later", "test_dies_later", "test_last_to_be_traced"]
+    assert [run.origins(test) for test in traced] == [["mismatch"]] * 4
+    assert not psutil.pid_exists(int((run.project.root / "hung.pid").read_text()))
+
+    once = {test for test, count in runs(run).items() if count == 1}
+    assert once == {"test_sees_no_change", "test_wrong_values", "test_crashes"}
+    (case,) = (c for test, c in run.results.cases.items() if test.endswith("test_changes_state"))
+    assert case.findtext("system-out").count("said") == 1
+
+    # It passes when it is traced alone, so its frames are all there is to go by.
+    (finding,) = run.findings("test_fails_only_after_others")
+    assert (finding["at"], finding["origin"]) == ("forgetful", "")
+    assert finding["attribute"] == "Forgetful.bank"
+    assert "register_buffer" in finding["fix"]
+
+
+def test_switched_off(run_suite):
+    run = run_suite("isolation", "--trace-limit=0", "--", "-k", "changes_state")
+    (finding,) = run.findings("test_changes_state")
+    assert (finding["kind"], finding["at"], finding["origin"]) == (
+        "device-mismatch",
+        "mismatch",
+        "",
+    )
+    assert runs(run) == {"test_changes_state": 1}
+
+
+def test_a_bad_limit_is_refused(make_project):
+    finished = make_project({}).offcpu("run", "--trace-limit=soon")
+    assert finished.status == 2
+    assert "--trace-limit: expected a number of seconds, or 0 for no tracing" in finished.output
+
+
+def test_with_auto_place(run_suite):
+    run = run_suite("placed", "--auto-place")
+    for test, placed in (("test_placed", True), ("test_named", False)):
+        findings = run.findings(test)
+        assert [finding["origin"] for finding in findings] == ["bank", "positions"]
+        assert [finding.get("auto_placed", False) for finding in findings] == [placed] * 2
