@@ -1,6 +1,6 @@
 import torch
 
-from tinytext.training import confusion_matrix, fit, load, save
+from tinytext.training import confusion_matrix, fit, load_words, save_words
 
 
 def test_fit_lowers_the_loss(model, tokens, labels):
@@ -14,5 +14,7 @@ def test_confusion_matrix(device, labels):
 
 
 def test_save_and_load(model, tokens, tmp_path):
-    save(model, tmp_path / "model.pt")
-    torch.testing.assert_close(load(tmp_path / "model.pt")(tokens), model(tokens))
+    before = model(tokens)
+    save_words(model, tmp_path / "words.pt")
+    load_words(model, tmp_path / "words.pt")
+    torch.testing.assert_close(model(tokens), before)

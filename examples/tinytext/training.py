@@ -29,15 +29,13 @@ def confusion_matrix(predicted: Tensor, labels: Tensor, classes: int) -> np.ndar
     return np.bincount(pairs.numpy(), minlength=classes**2).reshape(classes, classes)
 
 
-def save(model: Classifier, path: Path) -> None:
-    """Write a checkpoint from which `load` gives the model back as it was."""
-    torch.save({"sizes": model.sizes, "state": model.state_dict()}, path)
+def save_words(model: Classifier, path: Path) -> None:
+    """Write the model's word vectors, for another model to start from."""
+    torch.save(model.words.weight.detach(), path)
 
 
-def load(path: Path) -> Classifier:
-    """The model that `save` wrote."""
-    checkpoint = torch.load(path)
-    # Bug: the weights are copied into a model on the CPU. Loading needs `assign=True`.
-    model = Classifier(*checkpoint["sizes"])
-    model.load_state_dict(checkpoint["state"])
-    return model
+def load_words(model: Classifier, path: Path) -> None:
+    """Give the model the word vectors that `save_words` wrote."""
+    # Bug: the vectors stay on the CPU. It needs `map_location=model.words.weight.device`.
+    vectors = torch.load(path, map_location="cpu")
+    model.words = nn.Embedding.from_pretrained(vectors, padding_idx=0)

@@ -28,7 +28,7 @@ FIXES = {
     "model.py": [("embedding_dim)", "embedding_dim, device=tokens.device)")],
     "training.py": [
         ("pairs.numpy()", "pairs.cpu().numpy()"),
-        ('(checkpoint["state"])', '(checkpoint["state"], assign=True)'),
+        ('map_location="cpu"', "map_location=model.words.weight.device"),
     ],
 }
 
