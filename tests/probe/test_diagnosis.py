@@ -14,6 +14,7 @@ import pytest
 from offcpu.errors import UsageError
 from offcpu.modes import MODES
 from offcpu.probe import check_mode, describe_machine, trial
+from offcpu.probe.diagnosis import Examination
 
 NO_DRIVER = "REFUSAL = 'Found no NVIDIA driver on your system.'"
 
@@ -195,9 +196,9 @@ def test_death_on_import(site, code, how):
 
 
 def test_a_hang_on_import(site, monkeypatch):
-    site.install_cuda("signal.pause()")
-    monkeypatch.setattr(trial, "TIMEOUT", 4)
-    assert check_mode("cuda", site.env) == "torch dies on import (no answer in 4 s)"
+    examination = Examination(site.install_cuda("signal.pause()").env)
+    monkeypatch.setattr(trial, "TIMEOUT", 1)
+    assert examination.reason("cuda") == "torch dies on import (no answer in 1 s)"
 
 
 @pytest.mark.parametrize(
