@@ -22,6 +22,7 @@ class Kind(enum.Enum):
     HOST = enum.auto()  # NumPy and its kin, which take no device tensors
     COPY = enum.auto()
     LOAD = enum.auto()
+    MAP = enum.auto()  # calls its first argument on behalf of test code
     LIBRARY = enum.auto()  # everything else, with torch's modules and higher-order functions
 
 
@@ -37,6 +38,7 @@ _BY_NAME = {
     **dict.fromkeys(["copy.copy", "copy.deepcopy"], Kind.COPY),
     **dict.fromkeys(["_pickle.load", "_pickle.loads", "torch.serialization.load"], Kind.LOAD),
     **dict.fromkeys(["safetensors.torch.load", "safetensors.torch.load_file"], Kind.LOAD),
+    "builtins.map": Kind.MAP,
     "torch.jit._serialization.load": Kind.LOAD,
     "torch.random.set_rng_state": Kind.OPERATION,
     "torch.cuda.random.set_rng_state": Kind.HOST,
@@ -47,9 +49,7 @@ _BY_NAME = {
 _PLAIN_IN_TORCH = re.compile(
     r"torch\.(jit|fx|library|_ops|cuda|random|amp|autograd\.grad_mode)\b.*"
 )
-_ASSERTION = re.compile(
-    r"(?!.*(device|raises|warns|logs|called|call$|assertis))_?assert.+|allclose"
-)
+_ASSERTION = re.compile(r"(?!.*device)_?(assert.*(equal|close|near|same|less|greater)|allclose).*")
 _HOOKED = re.compile(r"backward|register_.*|requires_grad_|retain_grad|__torch_.*")
 
 
@@ -61,8 +61,9 @@ def kind_of(callee: Any) -> tuple[Kind, str]:
         module = type(callee).__module__
         if is_a(callee, torch.nn.Module) or module in state.test_modules:
             return Kind.LIBRARY, ""
-        name = getattr(callee, "__name__", "") if module.startswith("numpy") else ""
-        return _kind(module, name), name
+        if module == "functools" and hasattr(callee, "__wrapped__"):  # `lru_cache`
+            return kind_of(callee.__wrapped__)
+        return _kind(callee.__module__ or "" if module.startswith("_cython") else module, ""), ""
     name = getattr(callee, "__name__", "")
     owner = None if is_a(callee, (type, FunctionType)) else getattr(callee, "__self__", None)
     module = getattr(callee, "__module__", None) or ""
@@ -98,6 +99,8 @@ def _kind(module: str, name: str) -> Kind:
     package = module.partition(".")[0]
     if (kind := _BY_NAME.get(f"{module}.{name}")) is not None:
         return kind
+    if package == "hypothesis" and name in ("map", "builds"):
+        return Kind.MAP
     if package in _HOST or (package == "_pytest" and name == "approx"):
         return Kind.HOST
     if package == "torch" and _OPERATIONS.fullmatch(module):

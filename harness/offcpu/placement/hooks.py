@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.utils.data import DataLoader
 
-from offcpu.placement import calls, generators, loaders, naming, operations, state, values
+from offcpu.placement import calls, loaders, naming, operations, results, state, values
 from offcpu.placement.callees import Kind, kind_of
 from offcpu.placement.values import is_a
 
@@ -99,15 +99,13 @@ class _HostItems:
 
 
 def _call(kind: Kind, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kind in _OTHERS:
+        return _OTHERS[kind](function, args, kwargs)
+    if kind is Kind.LIBRARY or any(map(_overrides_torch, values.contents((args, kwargs)))):
+        return calls.run(function, name, args, kwargs)
     if kind is Kind.METHOD:
         return operations.run(_unbound(function, name), name, (function.__self__, *args), kwargs)
-    if kind is Kind.OPERATION:
-        return operations.run(function, name, args, kwargs)
-    if kind is Kind.ASSERTION:
-        return operations.run(function, "assert_", args, kwargs)
-    if kind is Kind.LIBRARY:
-        return calls.run(function, name, args, kwargs)
-    return _OTHERS[kind](function, args, kwargs)
+    return operations.run(function, "assert_" if kind is Kind.ASSERTION else name, args, kwargs)
 
 
 def _unbound(method: Any, name: str) -> Function:
@@ -142,15 +140,22 @@ def _isinstance(value: object, kinds: Any, /) -> bool:
     return any(kind.dtype == value.dtype and kind.layout == value.layout for kind in legacy)
 
 
-def _map(function: Any, /, *iterables: Any, **options: Any) -> Any:
-    return map(callee(function), *iterables, **options)
+def _map(function: Function, args: Any, kwargs: Any) -> Any:
+    return function(*map(callee, args[:1]), *args[1:], **kwargs)
 
 
-_OTHERS = {Kind.HOST: operations.call_on_cpu, Kind.COPY: calls.duplicate, Kind.LOAD: calls.load}
+def _overrides_torch(value: object) -> bool:
+    return not is_a(value, Tensor) and hasattr(type(value), "__torch_function__")
+
+
+_OTHERS = {
+    Kind.HOST: operations.call_on_cpu,
+    Kind.COPY: results.duplicate,
+    Kind.LOAD: results.load,
+    Kind.MAP: _map,
+}
 _REPLACEMENTS: dict[int, Function] = {
-    id(torch.Generator): generators.make,
     id(torch.device): naming.spell_out,
     id(DataLoader): loaders.make,
     id(isinstance): _isinstance,
-    id(map): _map,
 }

@@ -9,9 +9,10 @@ from offcpu.placement import state
 
 class Mark(enum.Enum):
     PLACED = enum.auto()  # on the device, because we put it there
-    NAMED_GPU = enum.auto()  # on the device, because the test said so
+    NAMED_GPU = enum.auto()  # on the device, or on another, because the test said so
     NAMED_CPU = enum.auto()  # on the CPU, because the test said so
     HANDED = enum.auto()  # on the CPU, from a library call that was given nothing on the device
+    UNASKED = enum.auto()  # the same, from one that would have taken a `device`
     STRAY = enum.auto()  # on the CPU, from a library call that was given something on the device
 
 

@@ -31,6 +31,7 @@ _MEASURES = re.compile(r"sub|subtract|c?dist|.*(loss|entropy|distance|similarity
 _CROSSES = re.compile(r"copy_|to|new.*|.*_as_?|is_.*|.*pack.*_sequence|tensor_split|ctc_loss")
 _FOLLOWS_FIRST = re.compile(r"[a-z].*_|[gs]etitem|i(add|sub|mul|matmul|\w+div|mod|pow|and|x?or)")
 _ON_CPU = {"numpy", "__array__", "set_rng_state", "set_state"}
+_STRONGEST_FIRST = (Mark.NAMED_CPU, Mark.STRAY, Mark.HANDED, Mark.UNASKED)
 _AT_WORK_ON_CPU = (Caller.ON_CPU, Caller.NAMED_CPU)
 _NOT_THE_TESTS_FAULT = (NeedsValues, NeedsRealGPU, torch.OutOfMemoryError)
 
@@ -49,7 +50,7 @@ def run(function: Function, name: str, args: tuple[Any, ...], kwargs: dict[str, 
         result = function(*args, **kwargs)
     if named is Mark.NAMED_GPU and result is operands[0] and marks.of_tensor(result) is not named:
         result = result.clone()  # the test takes it to be on the CPU, and expects a copy
-    if on_device and not (named or on_cpu) and values.is_a(result, Tensor):
+    if on_device and not (named or on_cpu) and type(result) is Tensor and _plain(operands):
         result = _place(result)  # such as `x.type(torch.LongTensor)` or `torch.arange(x.max())`
     _pass_on(result, operands, named, on_cpu, on_device)
     return result
@@ -70,7 +71,7 @@ def draw_on_cpu(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any
 
 def _make(function: Function, args: Any, kwargs: Any, named: Mark | None) -> Any:
     """Made on the CPU and then moved, so that a seeded test keeps its data."""
-    if named is Mark.PLACED and has_cpu_generator(kwargs):
+    if named is Mark.PLACED and is_cpu_generator(kwargs.get("generator")):
         return draw_on_cpu(function, args, kwargs)
     result = function(*args, **kwargs)
     if named is None:
@@ -127,9 +128,12 @@ def _is_the_tests(name: str, operands: list[Tensor], on_cpu: set[Mark]) -> bool:
     """Whether a failure of this operation would be nobody's fault but the test's."""
     if _COMPARES.fullmatch(name):
         return True
-    if any(type(tensor) not in (Tensor, Parameter) for tensor in operands):
-        return False  # a subclass may run the library's code
-    return Mark.STRAY not in on_cpu or compares(name)
+    return _plain(operands) and (Mark.STRAY not in on_cpu or compares(name))
+
+
+def _plain(operands: list[Tensor]) -> bool:
+    """A subclass may run the library's code."""
+    return all(type(tensor) in (Tensor, Parameter) for tensor in operands)
 
 
 def _forgiving(
@@ -137,7 +141,7 @@ def _forgiving(
 ) -> Any:
     if name in _ON_CPU:
         return call_on_cpu(function, args, kwargs)
-    if has_cpu_generator(kwargs):
+    if is_cpu_generator(kwargs.get("generator")):
         return draw_on_cpu(function, args, kwargs)
     mixed = any(tensor.is_cpu and tensor.dim() for tensor in operands)
     if _meet_on_cpu(name, operands[0], mixed, on_cpu):
@@ -174,9 +178,8 @@ def _with(copies: Copies, function: Function, args: Any, kwargs: Any) -> Any:
     return copies.write_back(function(*copies.of(args), **copies.of(kwargs)))
 
 
-def has_cpu_generator(kwargs: dict[str, Any]) -> bool:
-    generator = kwargs.get("generator")
-    return isinstance(generator, torch.Generator) and generator.device.type == "cpu"
+def is_cpu_generator(value: Any) -> bool:
+    return values.is_a(value, type(torch.default_generator)) and value.device.type == "cpu"
 
 
 def _pass_on(
@@ -187,7 +190,7 @@ def _pass_on(
     on_device: set[Mark | None],
 ) -> None:
     """Give the results the mark that their operands earn them."""
-    for_cpu = next((m for m in (Mark.NAMED_CPU, Mark.STRAY, Mark.HANDED) if m in on_cpu), None)
+    for_cpu = next((m for m in _STRONGEST_FIRST if m in on_cpu), None)
     for_device = next(iter(on_device)) if len(on_device) == 1 else None
     if named is Mark.NAMED_CPU:
         for_cpu = named

@@ -58,7 +58,8 @@ def modules_in(value: Any) -> Iterator[Module]:
 
 def within(value: Any, *, reach: int = _USUAL_REACH, in_modules: bool = False) -> list[Any]:
     """The nearest tensors and modules that `value` leads to, through attributes and closures."""
-    found, seen, queue = [], set(), deque([value])
+    seen: set[int] = set()
+    found, queue = [], deque([value])
     while queue and len(seen) < reach:
         item = queue.popleft()
         if id(item) in seen or is_a(item, (type, ModuleType)):

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from offcpu.placement import marks, state
+from offcpu.placement import generators, marks, state
 from offcpu.placement.importing import Finder
 from offcpu.placement.lending import Loan
 from offcpu.placement.testcode import TestCode
@@ -65,6 +65,7 @@ class AutoPlace:
             self._opted_out, state.active, state.in_test = None, True, False
             self._loan.give_back()
             marks.end_test()
+            generators.end_test()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(

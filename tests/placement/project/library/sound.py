@@ -1,6 +1,8 @@
 """Code with no device bug."""
 
+import contextlib
 import dataclasses
+import functools
 
 import torch
 from torch import nn
@@ -15,6 +17,10 @@ def zeros():
 
 def table():
     return TABLE
+
+
+def identity(n, device=None):
+    return torch.eye(n, device=device)
 
 
 def things():
@@ -57,6 +63,31 @@ class Bundle:
 
 def make_models():
     return {"pair": (Scale(), "name"), "bundle": Bundle(Scale())}
+
+
+def zoo():
+    yield Scale()
+
+
+@contextlib.contextmanager
+def borrowed(log):
+    try:
+        yield Scale()
+    except KeyError:
+        log.append("handled")
+
+
+@functools.cache
+def cached():
+    return Scale()
+
+
+class Lazy:
+    """Stands in for a tensor, and answers on the CPU."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        return torch.zeros(3)
 
 
 class Estimator:

@@ -98,6 +98,7 @@ def test_cpu_generator():
     assert torch.randn(3, generator=seeded(), device=x.device).tolist() == expected
     assert sound.Noise(seeded()).drawn_there(x).tolist() == expected
     assert sound.Noise(seeded()).drawn_here(x).tolist() == expected
+    assert sound.Noise(torch.manual_seed(0)).drawn_there(x).tolist() == expected
     assert nn.init.normal_(nn.Parameter(x.clone()), generator=seeded()).tolist() == expected
     assert torch.multinomial(torch.eye(3)[1], 1, generator=seeded()).device == x.device
     assert x.normal_(generator=seeded()) is x and x.tolist() == expected

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import make_batch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from library import sound
 from torch import nn, randn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
@@ -80,6 +82,7 @@ def test_thread():
 
 def test_library_tensors_stay():
     assert all(t.is_cpu and not was_placed(t) for t in (sound.zeros(), *sound.things()))
+    assert torch.add(torch.ones(3), sound.Lazy()).is_cpu and torch.sum(sound.Lazy()).is_cpu
 
 
 def test_modules_from_classes_and_factories():
@@ -87,6 +90,31 @@ def test_modules_from_classes_and_factories():
     for model in (Mine(), sound.Scale(), made["pair"][0], made["bundle"].model):
         assert all(weight.is_cuda for weight in model.parameters())
         assert model(torch.ones(3)).is_cuda
+
+
+def test_modules_from_generators_and_caches():
+    log = []
+    with sound.borrowed(log) as model:
+        raise KeyError
+    assert log == ["handled"]
+    assert all(m.w.is_cuda for m in (model, *sound.zoo(), sound.cached()))
+
+
+def test_data_from_a_factory_that_takes_a_device_follows_the_tests():
+    made = sound.double(sound.identity(3))[0] + 1
+    assert made.is_cpu and sound.add(made, torch.ones(3)).is_cuda
+
+
+def test_state_from_the_cpu_leaves_a_module_in_place():
+    model = sound.Scale()
+    model.load_state_dict({"w": torch.ones(3, device="cpu")})
+    assert model(torch.ones(3)).is_cuda
+
+
+@settings(max_examples=1, deadline=None, database=None)
+@given(st.just([1.0]).map(torch.tensor), st.builds(torch.ones, st.just(1)))
+def test_hypothesis(mapped, built):
+    assert mapped.is_cuda and built.is_cuda
 
 
 def test_optimizer_gets_moved_parameters():
