@@ -175,10 +175,11 @@ class Job:
         self._family = None
         tally.catch_up()
         unfinished = tally.expected is None or bool(tally.remaining())
-        if (unfinished or self._untraced()) and not tally.stop:
-            if len(tally.results) > self._results_before:  # so the restarts come to an end
-                self._launch()
-                return
+        progressed = len(tally.results) > self._results_before  # so the restarts come to an end
+        if (unfinished or self._untraced()) and progressed and not tally.stop:
+            self._launch()
+            return
+        if unfinished and not tally.stop:
             if status == _USAGE_ERROR:
                 self.misused = self.log_tail()
                 tally.cut_short(f"pytest refused its arguments: {_complaint(self.misused)}")
