@@ -140,6 +140,11 @@ def _isinstance(value: object, kinds: Any, /) -> bool:
     return any(kind.dtype == value.dtype and kind.layout == value.layout for kind in legacy)
 
 
+def _host(function: Function, args: Any, kwargs: Any) -> Any:
+    """It may call back, as scikit-learn's pipelines do, and then it is at work on the CPU."""
+    return state.call(state.Caller.ON_CPU, operations.call_on_cpu, (function, args, kwargs), {})
+
+
 def _map(function: Function, args: Any, kwargs: Any) -> Any:
     return function(*map(callee, args[:1]), *args[1:], **kwargs)
 
@@ -149,7 +154,7 @@ def _overrides_torch(value: object) -> bool:
 
 
 _OTHERS = {
-    Kind.HOST: operations.call_on_cpu,
+    Kind.HOST: _host,
     Kind.COPY: results.duplicate,
     Kind.LOAD: results.load,
     Kind.MAP: _map,

@@ -145,6 +145,16 @@ def test_module_that_the_library_keeps_stays(make):
     assert estimator.predict([1.0, 2.0, 3.0]).shape == (3,)
 
 
+def test_module_built_under_numpy_stays():
+    def build(row):
+        built.append(Mine())
+        return row
+
+    built = []
+    np.apply_along_axis(build, 0, np.ones(3))
+    assert built[0].layer.weight.is_cpu and built[0].offset.is_cpu
+
+
 def test_lazy_module():
     assert nn.LazyLinear(2)(torch.ones(1, 3)).is_cuda
 
