@@ -111,7 +111,9 @@ def test_the_fixes_in_the_comments_work_and_accept_follows(example, tmp_path):
 def test_a_deleted_entry_turns_the_gate_red(example, tmp_path):
     entries = example / "tests/xfails/fake.txt"
     entries.write_text(entries.read_text().replace("tests/test_layers.py::test_balanced", "# "))
-    assert nox("fake", "--out", "here", "example/tests", cwd=tmp_path).returncode == 1
+    assert (
+        nox("fake", "--out", "here", "example/tests/test_layers.py", cwd=tmp_path).returncode == 1
+    )
     assert with_verdict(matrix_in(tmp_path / "here"), "off-cpu") == {"test_balanced_loss"}
 
 
