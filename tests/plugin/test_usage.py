@@ -71,6 +71,13 @@ SUITE = {
 
         @pytest.mark.xfail(strict=True)
         def test_wrong_values(): torch.testing.assert_close(ones(), ones() * 2)
+
+        def test_values_differ():
+            with pytest.raises(AssertionError):
+                torch.testing.assert_close(ones(), ones() * 2)
+
+        @pytest.mark.xfail_mode("meta")
+        def test_marked_for_meta(): ones()
     """,
     "tests/test_reads_on_import.py": """
         import torch
@@ -115,6 +122,8 @@ def test_limits_of_the_simulation_are_no_failures(ran):
         "test_listed_reads": ("needs-values", "passed"),
         "test_listed_passes": ("xpassed", "passed"),
         "test_wrong_values": ("needs-values", "xfailed"),
+        "test_values_differ": ("needs-values", "passed"),
+        "test_marked_for_meta": ("xpassed", "passed"),
         "tests/test_reads_on_import.py": ("needs-values", None),
         "test_graph": ("skipped", "skipped"),
         "test_graph_in_fixture": ("skipped", "skipped"),
@@ -124,4 +133,7 @@ def test_limits_of_the_simulation_are_no_failures(ran):
     assert {name: (meta.outcomes[name], fake.outcomes.get(name)) for name in expected} == expected
     for name in ("::test_graph", "test_graph_in_fixture", "test_graph_on_import.py"):
         assert fake.named(name)["reason"].startswith("needs a real GPU: ")
-    assert ran.matrix()["gate"]["reasons"] == ["1 test breaks only off the CPU"]
+    assert ran.matrix()["gate"]["reasons"] == [
+        "1 test breaks only off the CPU",
+        "1 test passed in spite of a strict xfail mark",
+    ]

@@ -1,11 +1,14 @@
 """What a failure means: a limit of the simulation, an expected failure, or a failure."""
 
+import re
 from typing import Any
 
 import pytest
 
 from offcpu.modes import SIMULATED
+from offcpu.plugin import marks
 from offcpu.plugin.findings import findings_for
+from offcpu.plugin.usage import Use
 from offcpu.records import as_dict
 from offcpu.xfails.syntax import Entry
 
@@ -13,6 +16,8 @@ Facts = dict[str, Any]  # plain data, because xdist sends reports between proces
 
 _LONGEST_DETAIL = 50_000  # characters
 _LONGEST_MESSAGE = 2_000
+# How pytest.raises and unittest's assertRaises say that an assertion held.
+_NO_ASSERTION = re.compile(r"^Failed: DID NOT RAISE .*AssertionError|: AssertionError not raised")
 
 
 class Judge:
@@ -27,15 +32,22 @@ class Judge:
         call: pytest.CallInfo[None],
         report: pytest.TestReport,
         entries: list[Entry],
-        read_values: bool,
+        use: Use,
     ) -> Facts:
         """Judge a failure in a test's setup, call or teardown, or in one of its subtests."""
         error = call.excinfo.value if call.excinfo else None
-        if facts := self._limit(error, read_values):
-            _skip(report, item, facts["reason"])
-            return facts
         facts = evidence(report)
-        if facts["message"].startswith(("[XPASS(strict)]", "Failed: Unexpected success")):
+        strict = facts["message"].startswith(("[XPASS(strict)]", "Failed: Unexpected success"))
+        limit = self._limit(error, use.values)
+        # Meta mode lets every comparison of values pass, also one that a test expects to fail.
+        for_any_mode = strict and not marks.expects_failure(item, "meta")
+        awaited = for_any_mode or _NO_ASSERTION.search(facts["message"])
+        if self._mode == "meta" and use.device and awaited:
+            limit = limit or _needs_values("the failure that it expects may depend on them")
+        if limit:
+            _skip(report, item, limit["reason"])
+            return limit
+        if strict:
             facts["strict"] = True
         elif call.excinfo and self._mode != "cpu":
             facts["findings"] = [as_dict(f) for f in findings_for(item, call.excinfo)]
@@ -82,14 +94,12 @@ class Judge:
         if self._mode != "meta":
             return None
         if errors and all(map(device.needs_values, errors)):
-            said = str(errors[0]).strip().partition("\n")[0]
-            return {"outcome": "needs-values", "reason": f"needs values: {said}"}
-        if read_values:
-            return {
-                "outcome": "needs-values",
-                "reason": "needs values: it failed after reading some",
-            }
-        return None
+            return _needs_values(str(errors[0]).strip().partition("\n")[0])
+        return _needs_values("it failed after reading some") if read_values else None
+
+
+def _needs_values(why: str) -> Facts:
+    return {"outcome": "needs-values", "reason": f"needs values: {why}"}
 
 
 def evidence(report: pytest.TestReport | pytest.CollectReport) -> Facts:

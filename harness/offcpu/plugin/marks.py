@@ -20,6 +20,11 @@ def apply(item: pytest.Item, mode: str) -> None:
                 item.add_marker(pytest.mark.xfail(**options), append=False)
 
 
+def expects_failure(item: pytest.Item, mode: str) -> bool:
+    """Whether the test is marked to fail in `mode` by name."""
+    return any(mode in _modes(mark) for mark in item.iter_markers("xfail_mode"))
+
+
 def _modes(mark: pytest.Mark) -> list[str]:
     try:
         if not mark.args or not all(isinstance(name, str) for name in mark.args):

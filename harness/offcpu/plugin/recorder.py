@@ -123,7 +123,7 @@ class Recorder:
         if report.failed:
             self._first_failure = self._first_failure or self._attempt
             entries = self._context.matcher.covering(name)
-            facts.update(self._judge.test(item, call, report, entries, use.values))
+            facts.update(self._judge.test(item, call, report, entries, use))
         report.offcpu = facts  # type: ignore[attr-defined]
         return report
 
