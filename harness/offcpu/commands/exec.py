@@ -29,15 +29,14 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError("exec needs a script, or -m and a module")
     if args.module is None and not os.path.exists(words[0]):
         raise UsageError(f"there is no script {words[0]}")
+    sys.path[0] = os.getcwd() if args.module else os.path.dirname(os.path.realpath(words[0]))
+    if args.module and not importlib.util.find_spec(words[0].partition(".")[0]):
+        raise UsageError(f"there is no module {words[0]}")
     memory = parse_size(args.fake_memory) if args.fake_memory else None
     device.install(args.mode, gpus=args.fake_gpus, memory=memory, tf32=args.fake_tf32)
     sys.argv = words
     if args.module is None:
-        sys.path[0] = os.path.dirname(os.path.realpath(words[0]))
         runpy.run_path(words[0], run_name="__main__")
     else:
-        sys.path[0] = os.getcwd()
-        if not importlib.util.find_spec(words[0].partition(".")[0]):
-            raise UsageError(f"there is no module {words[0]}")
         runpy.run_module(words[0], run_name="__main__", alter_sys=True)
     return 0

@@ -13,7 +13,6 @@ from offcpu.device.tensors import HOST_KEYS
 # The last is outermost.
 _WITH_VALUES = (
     dtypes.widen,
-    rng.draw_from_device,
     precision.round_inputs,
     limits.forgive_zero_divisors,
 )
@@ -30,6 +29,7 @@ def on_host(op: Any, strided: bool) -> Kernel:
             run = layer(op, run)
     else:
         run = novalues.shapes_only(op, run)
+    run = rng.draw_from_device(op, run)
     for layer in _ALWAYS if strided else ():
         run = layer(op, run)
     return run

@@ -41,6 +41,8 @@ def install() -> None:
             backend.register(name, in_place_of_cpu(name))
         elif name in transfers.KERNELS or name == "_fused_sdp_choice":
             continue
+        elif name.startswith(("quantize_per", "_make_per")) and "CUDA" in declared.keys:
+            backend.register(name, refuse_quantized)
         elif name in _WHOLE or name in cuda_only.KERNELS or {"CPU", "CUDA"} <= declared.keys:
             backend.register(name, host_kernel(name))
         elif "CPU" in declared.keys and _CPU_INTERNALS.search(name):
@@ -199,6 +201,10 @@ def _fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     if on_cuda:
         raise real_gpu_error(f"{name}, which has only a CUDA kernel,")
     raise missing_kernel(name, "CUDA")
+
+
+def refuse_quantized(*args: Any, **kwargs: Any) -> Any:
+    raise real_gpu_error("a quantized tensor")
 
 
 def missing_kernel(name: str, key: str) -> NotImplementedError:

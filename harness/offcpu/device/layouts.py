@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from offcpu.device import backend, kernels, tensors
+from offcpu.device import backend, kernels, novalues, state, tensors
 from offcpu.device.backend import C, Kernel
 from offcpu.device.memory import Card
 from offcpu.device.outcomes import real_gpu_error
@@ -29,7 +29,7 @@ def install() -> None:
             elif f"{family}CUDA" in declared.keys:
                 backend.register(name, _cuda_only(name), key)
         backend.register_fallback(_missing(f"{family}CUDA"), key)
-    backend.register_fallback(_quantized, "Quantized" + backend.KEY)
+    backend.register_fallback(kernels.refuse_quantized, "Quantized" + backend.KEY)
     tensors.adopt_other_layout[:] = [_to_device]
 
 
@@ -67,14 +67,12 @@ def _missing(key: str) -> Kernel:
     return kernel
 
 
-def _quantized(op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    raise real_gpu_error("a quantized tensor")
-
-
 def _rebuilt(tensor: Tensor, move: Kernel) -> Any:
     """The same shell around parts that `move` has taken to the other side."""
     call = backend.operator
     if tensor.is_nested:
+        if not state.values:
+            raise novalues.stop("a nested tensor")
         shape = [call(f"_nested_tensor_{part}")(tensor) for part in _NESTED_SHAPE]
         return call("_nested_view_from_buffer")(move(tensor.values()), *shape)
     if tensor.layout is torch.strided:

@@ -38,8 +38,6 @@ def install() -> None:
     def compare_if_known(pair: Any, actual: Tensor, expected: Tensor) -> None:
         if _is_known(actual) and _is_known(expected):
             compare_values(pair, actual, expected)
-        else:
-            _count_read()  # the test may be waiting for this comparison to fail
 
     def show_without_values(tensor: Tensor, *, tensor_contents: str | None = None) -> str:
         if tensor.is_cuda and tensor_contents is None and tensor.layout is torch.strided:

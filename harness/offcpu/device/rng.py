@@ -131,7 +131,9 @@ def draw_from_device(op: Any, run: Kernel) -> Kernel:
         if given is not None and given._cdata not in _by_address:
             raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
         seed = next_seed() if given is None else _by_address[given._cdata].next_seed()
-        return run(*args, generator=_HostGenerator().manual_seed(seed), **kwargs)
+        if state.values:
+            kwargs["generator"] = _HostGenerator().manual_seed(seed)
+        return run(*args, **kwargs)
 
     return run_seeded
 

@@ -192,6 +192,8 @@ RULES: dict[str, Rule] = {
     "addcdiv": same,
     "binary_cross_entropy": same,
     "binomial": same,
+    "mse_loss": same,
+    "smooth_l1_loss": same,
     "_fused_adam": scalar_only_as("lr"),
     "_fused_adamw": scalar_only_as("lr"),
     "_fused_sgd": scalar_only_as("lr"),

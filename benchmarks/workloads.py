@@ -1,0 +1,112 @@
+"""One measurement in a fresh process: python -m benchmarks.workloads WORKLOAD WHERE.
+
+Prints the CPU seconds of the best round and a figure for memory, as JSON.
+"""
+
+import contextlib
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+
+from offcpu import device
+
+_started = time.process_time()
+import torch  # noqa: E402
+from torch.utils._pytree import tree_map_only  # noqa: E402
+
+IMPORT_SECONDS = time.process_time() - _started
+OPERATIONS_A_CHAIN = 8
+
+
+class Wrapper(torch.Tensor):
+    """The least that a `__torch_dispatch__` subclass can do."""
+
+    inner: torch.Tensor
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls, inner: torch.Tensor) -> Any:
+        self = cls._make_wrapper_subclass(cls, inner.shape, inner.stride(), dtype=inner.dtype)
+        self.inner = inner
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(cls, lambda tensor: tensor.inner, (args, kwargs or {}))
+        return tree_map_only(torch.Tensor, cls, op(*args, **kwargs))
+
+
+def chain(x: Any, y: Any) -> Any:
+    return (((x + y) * 2).relu().t() @ y - x).tanh().sum(0)
+
+
+def best(work: Callable[[], object], calls: int, rounds: int) -> float:
+    seconds = []
+    for _ in range(rounds + 1):  # the first warms up
+        start = time.process_time()
+        for _ in range(calls):
+            work()
+        seconds.append((time.process_time() - start) / calls)
+    return min(seconds[1:])
+
+
+def place(where: str) -> str:
+    """Bring up what `where` needs, and name the device for its tensors."""
+    if where in ("fake", "meta", "cpu-beside-fake"):
+        device.install("meta" if where == "meta" else "fake")
+    return {"fake": "cuda", "meta": "cuda", "torch-meta": "meta"}.get(where, "cpu")
+
+
+def tiny(where: str) -> tuple[float, float]:
+    from torch._subclasses import FakeTensorMode
+
+    target = place(where)
+    with FakeTensorMode() if where == "fake-tensor-mode" else contextlib.nullcontext():
+        x, y = torch.randn(4, 4, device=target), torch.randn(4, 4, device=target)
+        if where == "wrapper":
+            x, y = Wrapper(x), Wrapper(y)
+        return best(lambda: chain(x, y), 50, 20) / OPERATIONS_A_CHAIN, 0
+
+
+def transformer(where: str) -> tuple[float, float]:
+    target = place(where)
+    layer = torch.nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 4).to(target)
+    optimizer = torch.optim.AdamW(model.parameters())
+    batch = torch.randn(16, 128, 256, device=target)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    return best(step, 1, 3), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def start(where: str) -> tuple[float, float]:
+    if where == "import":
+        return IMPORT_SECONDS, 0
+    began = time.process_time()
+    torch.ones(1, device=place(where)).add(1).item()
+    return time.process_time() - began, 0
+
+
+def endurance(where: str) -> tuple[float, float]:
+    """Resident memory after a million operations, over that after the first ten thousand."""
+    x = torch.randn(4, 4, device=place(where))
+    resident = []
+    for operations in (10_000, 1_000_000):
+        for _ in range(operations // OPERATIONS_A_CHAIN):
+            chain(x, x)
+        resident.append(psutil.Process().memory_info().rss)
+    return 0, resident[1] / resident[0]
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    print(json.dumps(globals()[sys.argv[1]](sys.argv[2])))

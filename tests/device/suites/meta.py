@@ -1,0 +1,98 @@
+"""Run in meta mode."""
+
+import psutil
+import pytest
+import torch
+from torch import nn
+
+from offcpu import device
+from offcpu.errors import NeedsValues
+
+
+@pytest.fixture
+def reads():
+    before = device.activity().value_reads
+    return lambda: device.activity().value_reads - before
+
+
+def test_a_100_gb_model_trains_in_no_memory(reads):
+    with torch.device("cuda"):
+        layer = nn.TransformerEncoderLayer(16384, 128, 65536, batch_first=True)
+        model = nn.TransformerEncoder(layer, 8)
+        model(torch.randn(2, 4096, 16384)).sum().backward()
+    torch.optim.AdamW(model.parameters()).step()
+    assert sum(p.nbytes for p in model.parameters()) > 100e9
+    assert torch.cuda.max_memory_allocated() > 400e9
+    assert psutil.Process().memory_info().rss < 1e9 and reads() == 0
+
+
+def test_whether_a_model_fits_a_card():
+    torch.cuda.set_per_process_memory_fraction(8 * 2**30 / torch.cuda.mem_get_info()[1], 1)
+    x = torch.ones(2**30, device="cuda:1")
+    with pytest.raises(torch.OutOfMemoryError):
+        x + x + x
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x.sum().item(),
+        lambda x: bool(x[0]),
+        lambda x: x[x > 0],
+        lambda x: x.nonzero(),
+        lambda x: x.unique(),
+        lambda x: torch.equal(x, x),
+        lambda x: torch.allclose(x, x),
+        lambda x: torch.zeros(2).index_put_((x.long(),), torch.tensor(1.0)),
+    ],
+)
+def test_reads_that_stop(read, reads):
+    with pytest.raises(NeedsValues):
+        read(torch.ones(2, device="cuda"))
+    assert reads()
+
+
+@pytest.mark.parametrize("read", [torch.Tensor.cpu, torch.Tensor.tolist, repr])
+def test_reads_that_go_on_are_counted(read, reads):
+    read(torch.ones(2, device="cuda"))
+    assert reads()
+
+
+def test_a_debugging_display_is_no_read(reads):
+    import reprlib
+
+    assert reprlib.repr(torch.ones(2, device="cuda")).startswith("tensor(...") and not reads()
+
+
+def test_a_loop_on_made_up_values_ends():
+    with pytest.raises(NeedsValues):
+        while not torch.ones(1, device="cuda").cpu():
+            pass
+
+
+def test_assert_close_checks_all_but_values(reads):
+    x = torch.ones(2, device="cuda")
+    torch.testing.assert_close(x, x * 5)
+    assert not reads()
+    for other, word in [(x[:1], "shape"), (x.double(), "dtype"), (torch.ones(2), "device")]:
+        with pytest.raises(AssertionError, match=word):
+            torch.testing.assert_close(x, other)
+    torch.testing.assert_close(x.cpu(), torch.ones(2))
+    with pytest.raises(AssertionError, match="not close"):
+        torch.testing.assert_close(torch.zeros(2), torch.ones(2))
+
+
+def test_errors_are_the_fake_devices(reads):
+    x = torch.ones(2, 3, device="cuda")
+    with pytest.raises(RuntimeError, match="mat1 and mat2 shapes cannot be multiplied"):
+        x @ x
+    with pytest.raises(RuntimeError, match="same device"):
+        x + torch.ones(3)
+    with pytest.raises(NotImplementedError, match="not implemented for 'Long'"):
+        x.long() @ x.long().T
+    assert not reads()
+
+
+def test_distributions_take_their_arguments_as_valid():
+    x = torch.zeros(2, device="cuda")
+    assert torch.distributions.Normal(x, 1).log_prob(x).shape == (2,)
