@@ -19,7 +19,7 @@ FILES = {
     ),
     "check_files.py": """
         import sys
-        import flat, torch
+        import flat, pytest, torch
         from support import data
         from tests import toy
 
@@ -28,7 +28,8 @@ FILES = {
             assert [torch.ones(2).is_cuda, *placed] == [True, True, False, False]
 
         def test_explained():
-            assert len(torch.ones(2) + 1) == 3
+            with pytest.raises(AssertionError, match=r"where 2 = len..tensor.*cuda:0.. . 1"):
+                assert len(torch.ones(2) + 1) == 3
 
         def test_untouched():
             assert "offcpu.placement.hooks" not in sys.modules and data.make().is_cpu
@@ -44,17 +45,16 @@ def project(make_project):
 @pytest.fixture(scope="module")
 def placed(project, mode):
     options = ["--auto-place", "--import-mode=importlib", "-n1", "--junitxml=placed.xml"]
-    finished = project.pytest(f"--device-mode={mode}", *options, "-k", "not untouched")
-    return finished.output, project.results("placed.xml").outcomes
+    project.pytest(f"--device-mode={mode}", *options, "-k", "not untouched")
+    return project.results("placed.xml").outcomes
 
 
 def test_settings_choose_the_files_in_a_worker(placed):
-    assert placed[1]["test_where"] == "passed"
+    assert placed["test_where"] == "passed"
 
 
 def test_assertions_are_still_explained(placed):
-    assert "assert 2 == 3" in placed[0]
-    assert "where 2 = len((tensor([1., 1.], device='cuda:0') + 1))" in placed[0]
+    assert placed["test_explained"] == "passed"
 
 
 def test_a_later_run_without_the_option_is_untouched(project, placed, mode):

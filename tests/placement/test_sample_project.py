@@ -59,6 +59,11 @@ def test_reported_bug_fails_and_its_fix_passes(on_device, name):
     assert ERRORS.get(name, "the same") in message
 
 
+def test_finding_says_that_a_tensor_was_placed(on_device):
+    (finding,) = on_device.named("test_unregistered_buffer[buggy]")["findings"]
+    assert finding["auto_placed"] and finding["origin"].startswith("library/reported.py:")
+
+
 @pytest.mark.parametrize("name", names_in("test_placed.py"))
 def test_placement_in_meta_mode(on_meta, name):
     assert_passed(on_meta, name)

@@ -50,20 +50,22 @@ _PLAIN_IN_TORCH = re.compile(
     r"torch\.(jit|fx|library|_ops|cuda|random|amp|autograd\.grad_mode)\b.*"
 )
 _ASSERTION = re.compile(r"(?!.*device)_?(assert.*(equal|close|near|same|less|greater)|allclose).*")
+_NAMED = (type, FunctionType, MethodType, BuiltinFunctionType, MethodDescriptorType)
+# Methods of a tensor that run other code, or that must act on the tensor itself.
 _HOOKED = re.compile(r"backward|register_.*|requires_grad_|retain_grad|__torch_.*")
 
 
 def kind_of(callee: Any) -> tuple[Kind, str]:
     """Also gives its name, if it is a function or a method."""
-    if not is_a(
-        callee, (type, FunctionType, MethodType, BuiltinFunctionType, MethodDescriptorType)
-    ):
+    if not is_a(callee, _NAMED):
         module = type(callee).__module__
         if is_a(callee, torch.nn.Module) or module in state.test_modules:
             return Kind.LIBRARY, ""
         if module == "functools" and hasattr(callee, "__wrapped__"):  # `lru_cache`
             return kind_of(callee.__wrapped__)
-        return _kind(callee.__module__ or "" if module.startswith("_cython") else module, ""), ""
+        if module.startswith("_cython"):
+            module = callee.__module__ or ""
+        return _kind(module, ""), ""
     name = getattr(callee, "__name__", "")
     owner = None if is_a(callee, (type, FunctionType)) else getattr(callee, "__self__", None)
     module = getattr(callee, "__module__", None) or ""

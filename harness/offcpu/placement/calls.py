@@ -77,7 +77,8 @@ def _place_of(item: Tensor | Module) -> Mark | None:
 def _caller(places: set[Mark | None], named: Mark | None) -> Caller:
     if Mark.NAMED_GPU in places or named is Mark.PLACED:
         return Caller.ON_DEVICE
-    if Mark.NAMED_CPU in places or state.thread.caller is Caller.NAMED_CPU:
+    inside = state.thread.caller is Caller.NAMED_CPU or naming.in_cpu_autocast()
+    if inside or Mark.NAMED_CPU in places:
         return Caller.NAMED_CPU
     return Caller.ON_DEVICE if Mark.PLACED in places else Caller.ON_CPU
 

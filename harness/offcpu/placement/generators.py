@@ -6,29 +6,32 @@ A user would have made it on whichever device the library draws on, and only the
 import functools
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakValueDictionary
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from offcpu.placement import operations, values
+from offcpu.placement import operations, state, values
 
 __tracebackhide__ = True
 
-_passed: WeakValueDictionary[int, torch.Generator] = WeakValueDictionary()
+_passed: dict[int, torch.Generator] = {}
+_passed_in_this_test: set[int] = set()
 
 
 def watching(function: Callable[..., Any], inputs: object) -> Callable[..., Any]:
     """`function`, watched for draws if the library has such a generator, now or from before."""
     for item in values.contents(inputs):
-        if operations.is_cpu_generator(item):
+        if operations.is_cpu_generator(item) and id(item) not in _passed:
             _passed[id(item)] = item
+            if state.in_test:
+                _passed_in_this_test.add(id(item))
     return functools.partial(_watch, function) if _passed else function
 
 
 def end_test() -> None:
-    """What `torch.manual_seed` returns never dies, and watching has a price."""
-    _passed.pop(id(torch.default_generator), None)
+    """Watching slows every operation, so it stops as soon as it can."""
+    while _passed_in_this_test:
+        del _passed[_passed_in_this_test.pop()]
 
 
 def _watch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import pytest
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
@@ -20,6 +21,7 @@ __tracebackhide__ = True
 Function = Callable[..., Any]
 
 _TENSOR_TYPE = type(torch.FloatTensor)
+_APPROX = type(pytest.approx(0)).__base__
 _SIMPLE = frozenset({int, float, bool, str, list, tuple, dict, torch.Size})
 # Inside `torch.compile` no hook can run, so these are simply given a device.
 _FACTORIES = (
@@ -52,7 +54,7 @@ def operate(function: Function, left: Any, *right: Any) -> Any:
         return function(left, *right)
     operands = (left, *right)
     if not any(is_a(operand, Tensor) for operand in operands):
-        if any(map(_is_approx, operands)):
+        if any(is_a(operand, _APPROX) for operand in operands):
             return operations.call_on_cpu(function, operands, {})
         return function(*operands)
     name = function.__name__
@@ -118,12 +120,6 @@ def _unbound(method: Any, name: str) -> Function:
 
 def _is_array(value: object) -> bool:
     return type(value).__module__ == "numpy" and type(value).__name__ == "ndarray"
-
-
-def _is_approx(value: object) -> bool:
-    return type(value).__name__.startswith("Approx") and type(value).__module__.startswith(
-        "_pytest"
-    )
 
 
 def _is_data(value: object) -> bool:

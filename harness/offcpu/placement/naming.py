@@ -48,5 +48,10 @@ def default() -> Mark | None:
     return next((_mark(m.device.type) for m in modes[::-1] if isinstance(m, DeviceContext)), None)
 
 
+def in_cpu_autocast() -> bool:
+    """`torch.autocast("cpu")` names a device too: it does nothing to work on another."""
+    return torch.is_autocast_enabled("cpu") and not torch.is_autocast_enabled("cuda")
+
+
 def _mark(device_type: str) -> Mark:
     return Mark.NAMED_CPU if device_type == "cpu" else Mark.NAMED_GPU

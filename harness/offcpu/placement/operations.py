@@ -32,6 +32,12 @@ _CROSSES = re.compile(r"copy_|to|new.*|.*_as_?|is_.*|.*pack.*_sequence|tensor_sp
 _FOLLOWS_FIRST = re.compile(r"[a-z].*_|[gs]etitem|i(add|sub|mul|matmul|\w+div|mod|pow|and|x?or)")
 _ON_CPU = {"numpy", "__array__", "set_rng_state", "set_state"}
 _STRONGEST_FIRST = (Mark.NAMED_CPU, Mark.STRAY, Mark.HANDED, Mark.UNASKED)
+_UNMARKED = {
+    Caller.NONE: Mark.HANDED,
+    Caller.ON_CPU: Mark.HANDED,
+    Caller.ON_DEVICE: Mark.STRAY,
+    Caller.NAMED_CPU: Mark.NAMED_CPU,
+}
 _AT_WORK_ON_CPU = (Caller.ON_CPU, Caller.NAMED_CPU)
 _NOT_THE_TESTS_FAULT = (NeedsValues, NeedsRealGPU, torch.OutOfMemoryError)
 
@@ -63,9 +69,9 @@ def draw_on_cpu(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any
         devices = [torch.device(kwargs["device"])]
     if not devices or devices[0].type != "cuda":
         return function(*args, **kwargs)
-    result = call_on_cpu(
-        function, args, {**kwargs, "device": CPU} if "device" in kwargs else kwargs
-    )
+    if "device" in kwargs:
+        kwargs = {**kwargs, "device": CPU}
+    result = call_on_cpu(function, args, kwargs)
     return values.replace(result, lambda tensor: values.placed(tensor).to(devices[0]))
 
 
@@ -84,7 +90,7 @@ def _make(function: Function, args: Any, kwargs: Any, named: Mark | None) -> Any
 def _place(tensor: Tensor) -> Tensor:
     if state.thread.caller is Caller.NAMED_CPU:
         marks.put_on_tensor(tensor, Mark.NAMED_CPU)
-    elif _in_module_of_library():
+    elif state.thread.caller is Caller.ON_CPU and _in_module_of_library():
         marks.put_on_tensor(tensor, Mark.HANDED)
     else:
         return values.placed(tensor)
@@ -92,11 +98,9 @@ def _place(tensor: Tensor) -> Tensor:
 
 
 def _in_module_of_library() -> bool:
-    """Whether the library, at work on the CPU, is running a module that test code defines."""
+    """Whether the library is running a module that test code defines."""
     frame: FrameType | None = sys._getframe()
-    while (
-        frame and state.thread.caller is Caller.ON_CPU and frame.f_code is not state.call.__code__
-    ):
+    while frame and frame.f_code is not state.call.__code__:
         code = frame.f_code
         in_function = code.co_argcount and frame.f_globals.get("__name__") in state.test_modules
         if in_function and values.is_a(frame.f_locals.get(code.co_varnames[0]), Module):
@@ -108,14 +112,6 @@ def _in_module_of_library() -> bool:
 def origin(tensor: Tensor) -> Mark:
     """Why a tensor is on the CPU. One that test code hasn't met yet is the library's."""
     return marks.of_tensor(tensor) or _UNMARKED[state.thread.caller]
-
-
-_UNMARKED = {
-    Caller.NONE: Mark.HANDED,
-    Caller.ON_CPU: Mark.HANDED,
-    Caller.ON_DEVICE: Mark.STRAY,
-    Caller.NAMED_CPU: Mark.NAMED_CPU,
-}
 
 
 def compares(name: str) -> bool:
@@ -166,6 +162,8 @@ def _meet_on_cpu(name: str, first: Tensor, mixed: bool, on_cpu: set[Mark]) -> bo
         return False
     if _FOLLOWS_FIRST.fullmatch(name):
         return first.is_cpu
+    if naming.in_cpu_autocast():
+        return True
     return mixed and (Mark.NAMED_CPU in on_cpu or state.thread.caller in _AT_WORK_ON_CPU)
 
 

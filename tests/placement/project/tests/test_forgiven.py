@@ -127,6 +127,12 @@ def test_reference_that_cuda_cannot_compute():
     assert torch.histogram(square.float(), 2).hist.device == square.device
 
 
+def test_cpu_autocast():
+    model, x = nn.Linear(3, 3), torch.ones(3, 3)
+    with torch.autocast("cpu"):
+        assert (x @ x).dtype == model(x).dtype == torch.bfloat16
+
+
 def test_legacy_type_check(out):
     assert isinstance(out, torch.FloatTensor) and not isinstance(out, (int, torch.LongTensor))
 
