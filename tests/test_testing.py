@@ -87,6 +87,12 @@ def test_each_stray_is_named_by_its_path():
     assert_on_device(Net(), "cpu")
 
 
+def test_iterators_and_views_are_looked_into():
+    model = nn.Linear(2, 2, bias=False)
+    assert strays(model.parameters(), "meta") == {"list[0]"}
+    assert strays(model.state_dict().values(), "meta") == {"odict_values[0]"}
+
+
 def test_the_message():
     with pytest.raises(AssertionError) as caught:
         assert_on_device(torch.ones(1), 1)

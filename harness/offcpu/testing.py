@@ -1,6 +1,6 @@
 """Helpers for tests about devices. They need neither pytest nor a device mode, and read no data."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import torch
@@ -47,6 +47,8 @@ def assert_on_device(obj: object, device: torch.device | str | int) -> None:
     """
     __tracebackhide__ = True
     wanted = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    if isinstance(obj, Iterator):  # such as `model.parameters()`
+        obj = list(obj)
     name = "tensor" if isinstance(obj, Tensor) else type(obj).__name__
     strays = [
         f"  {name}{path(held.steps)} is on {held.tensor.device}"

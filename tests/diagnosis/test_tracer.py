@@ -1,8 +1,9 @@
 """One `offcpu run` gives each stray tensor its origin, and carries on past it."""
 
+from pathlib import Path
+
 import pytest
 
-# One module, because under xdist each worker that gets a test makes the run again.
 THREE = ["first", "second", "third"]
 ORIGINS = {
     "test_views": ["base"],
@@ -22,6 +23,11 @@ ORIGINS = {
     "test_broken_fixture[2]": ["broken-fixture"],
     "test_import.py": ["at-import"],
     "test_on_gpu": ["hard-coded"],
+    "test_attribute_on_gpu": ["eager"],
+    "test_helper_chooses_the_gpu": ["never-moved"],
+    "test_hook_result": ["hook-result"],
+    "test_never_moved": ["low"],
+    "test_own_check": ["validated"],
     "test_wrong_gpu": ["first-gpu"],
     "test_follower": ["leader"],
     "test_discarded": ["weights"],
@@ -125,6 +131,7 @@ def test_fixes_name_the_other_line_that_matters(strays):
     assert named("test_banks") == ["cos-set"]
     assert named("test_discarded") == ["discarded"]
     assert named("test_stale", 1) == ["device-read"]
+    assert named("test_never_moved") == ["tower"]
     assert named("test_hook") == ["hooked"]
 
 
@@ -146,13 +153,20 @@ def test_only_tests_that_passed_on_their_own_have_passed(strays):
 
 @pytest.fixture(scope="module")
 def by_hand(run_suite, mode):
-    """In meta mode, by pytest alone, with xdist and reruns."""
+    """In meta mode, by pytest alone, with xdist and reruns, and with the library installed."""
+    library = Path(__file__).with_name("suites") / "strays/src/shapes/__init__.py"
     return run_suite(
         "strays",
-        *("-n1", "--reruns=1", "-opythonpath=src", "-ktest_three or test_stack or test_unittest"),
+        *(
+            "-n1",
+            "--reruns=1",
+            "-opythonpath=.venv/site-packages",
+            "-ktest_three or test_stack or test_unittest",
+        ),
         "--ignore=tests/test_import.py",
         mode="meta" if mode == "fake" else mode,
         by_hand=True,
+        files={".venv/site-packages/shapes/__init__.py": library.read_text()},
     )
 
 

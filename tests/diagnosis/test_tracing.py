@@ -44,6 +44,13 @@ def test_switched_off(run_suite):
     assert runs(run) == {"test_changes_state": 1}
 
 
+def test_out_of_time(run_suite):
+    run = run_suite("isolation", "--trace-limit=0.001", "--", "-k", "changes_state")
+    (finding,) = run.findings("test_changes_state")
+    assert finding["origin"] == ""
+    assert "raise --trace-limit" in finding["fix"]
+
+
 def test_a_bad_limit_is_refused(make_project):
     finished = make_project({}).offcpu("run", "--trace-limit=soon")
     assert finished.status == 2

@@ -2,8 +2,9 @@
 
 import dataclasses
 import dis
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from types import FunctionType
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -11,28 +12,17 @@ from torch.optim import Optimizer
 
 from offcpu.diagnosis.history import History, Operand, holder
 from offcpu.diagnosis.places import Place, Stop, UserCode
-from offcpu.diagnosis.strays import choose
 from offcpu.diagnosis.walk import Held, Step, path, walk
 from offcpu.records import Finding
 
 GENERAL = "put the tensors on one device, as with .to(x.device)"
 _STEPS = 20_000
-_MOST = 8
 
 
-def stray_findings(
-    finding: Finding,
-    operands: Sequence[Operand],
-    stops: Sequence[Stop],
-    history: History,
-    code: UserCode,
-) -> list[Finding]:
-    """`finding`, told once for each stray among the operands."""
-    strays, target = choose(operands, stops, history, code) or ([], None)
-    found = [about(finding, stray, target, stops, history, code) for stray in strays[:_MOST]]
-    return list(
-        {(f.origin, f.attribute.rpartition(".")[0], f.fix): f for f in found[::-1]}.values()
-    )
+class Advice(NamedTuple):
+    attribute: str = ""
+    fix: str = ""
+    edit: Hashable = None  # equal for all the strays that this fix mends, wherever they were made
 
 
 def about(
@@ -42,12 +32,12 @@ def about(
     stops: Sequence[Stop],
     history: History,
     code: UserCode,
-) -> Finding:
-    """`finding`, with all that is known about one stray tensor."""
+) -> tuple[Finding, Hashable]:
+    """`finding`, with all that is known about one stray tensor, and its `Advice.edit`."""
     held = _find_holder(stray, stops, history, code)
-    attribute, fix = _by_holder(stray, held, code) if held else ("", "")
+    attribute, fix, edit = _by_holder(stray, held, history, code) if held else Advice()
     origin = stray.data.blame().place if stray.data else None
-    return dataclasses.replace(
+    finding = dataclasses.replace(
         finding,
         origin=code.shown(origin),
         origin_source=origin.source if origin else "",
@@ -55,6 +45,7 @@ def about(
         attribute=attribute,
         fix=fix or _by_origin(stray, target, stops, code),
     )
+    return finding, edit
 
 
 def _owners(stops: Sequence[Stop], code: UserCode) -> Iterator[object]:
@@ -81,7 +72,7 @@ def _find_holder(
     return min(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def _by_holder(stray: Operand, held: Held, code: UserCode) -> tuple[str, str]:
+def _by_holder(stray: Operand, held: Held, history: History, code: UserCode) -> Advice:
     """The attribute that holds the stray, and the fix if that decides it."""
     steps = held.steps
     for position, step in enumerate(steps):
@@ -89,25 +80,30 @@ def _by_holder(stray: Operand, held: Held, code: UserCode) -> tuple[str, str]:
             return _left_behind(steps[position:], code)
         if isinstance(step.owner, Optimizer) and step.text.startswith(".state"):
             fix = "move the model to its device before you build the optimizer or load its state"
-            return f"{type(step.owner).__name__}.state", fix
-    first = next((i for i, step in enumerate(steps) if step.registered), None)
-    if first is None:
-        return _name(steps[:1]), ""
+            return Advice(f"{type(step.owner).__name__}.state", fix, fix)
+    within = [step for step in steps if isinstance(step.owner, nn.Module)]
+    if not within or steps[-1] is not within[-1]:  # such as a gradient
+        return Advice(_name(steps[:1]) if not within else "")
     if stray.data and stray.data.origin.how == "module":
         fix = (
             f"this moved the module itself to {stray.device}: move a copy.deepcopy() of it, "
             "or move it back afterwards"
         )
-    else:
-        fix = f"this layer is on {stray.device}: move it with .to(device), or build it with device="
-    return _name(steps[first:]), fix
+        return Advice(_name(within), fix)
+    for module in (step.owner for step in within):
+        if all(t.device == stray.device for t in (*module.parameters(), *module.buffers())):
+            built = code.shown(history.built.get(module))
+            subject = type(module).__name__ + (f" ({built})" if built else "")
+            fix = f"{subject} is on {stray.device}: move it with .to(device)"
+            return Advice(_name(within), fix, fix if built else None)
+    return Advice(_name(within))
 
 
 def _name(steps: Sequence[Step]) -> str:
     return f"{type(steps[0].owner).__name__}{path(steps)}"
 
 
-def _left_behind(steps: Sequence[Step], code: UserCode) -> tuple[str, str]:
+def _left_behind(steps: Sequence[Step], code: UserCode) -> Advice:
     """For a path whose first step is a module's plain attribute."""
     first = steps[0]
     attribute, name = _name(steps[:1]), first.text[1:]
@@ -127,7 +123,7 @@ def _left_behind(steps: Sequence[Step], code: UserCode) -> tuple[str, str]:
         remedy = f"keep the parameters in an nn.Parameter{suffix}"
     else:
         remedy = "keep each of its tensors with register_buffer"
-    return attribute, f"{subject}: {remedy}"
+    return Advice(attribute, f"{subject}: {remedy}", _name(steps[:1]))
 
 
 def _assignment(kind: type, name: str) -> Place | None:

@@ -9,6 +9,8 @@ from offcpu.diagnosis import kinds, places, syntax
 from offcpu.diagnosis.places import Place, Stop, UserCode
 from offcpu.records import Finding
 
+_MOST_STRAYS = 4  # each takes a search of the frames
+
 
 def explain(error: BaseException, code: UserCode) -> list[Finding]:
     """One finding for the error, or for each in a group. Runs nothing on any device."""
@@ -73,7 +75,7 @@ def bare_finding(reading: kinds.Reading, stops: Sequence[Stop], code: UserCode) 
 
 
 def _with_frames(finding: Finding, stops: Sequence[Stop], code: UserCode) -> Finding:
-    from offcpu.diagnosis import advice, suspects
+    from offcpu.diagnosis import advice, strays, suspects
     from offcpu.diagnosis.history import History
 
     history = History()
@@ -81,6 +83,8 @@ def _with_frames(finding: Finding, stops: Sequence[Stop], code: UserCode) -> Fin
     finding = dataclasses.replace(finding, auto_placed=any(o.placed for o in operands))
     if finding.kind != kinds.MISMATCH:
         return finding
-    found = advice.stray_findings(finding, operands, stops, history, code)
-    # Without a trace, it is a guess which of several tensors on the line is at fault.
-    return found[0] if len(found) == 1 else dataclasses.replace(finding, fix=advice.GENERAL)
+    found, target = strays.choose(operands, stops, history, code) or ([], None)
+    told = [advice.about(finding, s, target, stops, history, code)[0] for s in found[:_MOST_STRAYS]]
+    # Without a trace, it would be a guess which of several tensors on the line is at fault.
+    agreed = len({one.fix for one in told}) == 1
+    return told[0] if agreed else dataclasses.replace(finding, fix=advice.GENERAL)

@@ -72,6 +72,7 @@ class History:
     def __init__(self) -> None:
         self._by_storage: WeakKeyDictionary[Any, Data] = WeakKeyDictionary()
         self._by_tensor: Any = WeakIdKeyDictionary()
+        self.built: Any = WeakIdKeyDictionary()  # for each module, the Place that called its class
 
     def get(self, tensor: Tensor) -> Data | None:
         key = holder(tensor)

@@ -99,13 +99,14 @@ _TABLE = (
     (
         MISMATCH,
         r"(?i:(?:on|at|to|have) (?:the )?same (?:\w+ )?device|on different devices"
-        r"|device mismatch)"
+        r"|device mismatch|found two different devices)"
         r"|Input type \((?:torch\.cuda\.\w+|CUDA\w+)\) and \w+ type \((?:torch\.\w+|CPU\w+)\)"
         r"|Input type \((?:torch\.\w+|CPU\w+)\) and \w+ type \((?:torch\.cuda\.\w+|CUDA\w+)\)"
         rf"|(?i:expected\b.{{0,80}}\b(?:device|on)(?: type)? {_DEVICE}\b.{{0,40}}\b{_DEVICE}\b)"
         r"|is on CPU, but expected (?:it|them) to be on GPU|to a storage on different device"
         r"|assign a gradient (?:with device type|located on device)|Expected \S+ to be a CUDA"
-        r"|has changed the (?:device|type) of value \(was (?:\w+ tensor|\w*(?:CPU|CUDA))"
+        r"|has changed the device of value|has changed the type of value \(was "
+        r"(?i:\S*cuda[^)]* got (?!\S*cuda)|(?!\S*cuda)[^)]* got \S*cuda)"
         r"|(?i:must be a CUDA tensor)|must have its parameters and buffers on device"
         r"|values for attribute 'device' do not match|tensors? (?:is|are) not on (?:cpu|cuda)"
         rf"|^AssertionError: (?:assert )?{_QUOTED} [=!]= {_QUOTED}|where False = .*\.is_cuda$",

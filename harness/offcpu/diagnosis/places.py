@@ -94,7 +94,7 @@ class UserCode:
         for position, name in enumerate(names):
             if (file := self._file(name)) is None:
                 continue
-            if library is None and not file.is_test and (own or not file.package):
+            if library is None and own and not file.is_test:
                 library = file.package
             if file.package in ("", library):
                 own.append(position)

@@ -89,6 +89,14 @@ class Recording:
                     node.metadata[_FORWARD] = here
                     nodes += [following for following, _ in node.next_functions]
 
+    def module_begun(self, module: Module) -> None:
+        """Note the line that is building the module, outside its own constructors."""
+        for stop in reversed(self._code.stops(self.stops())):
+            body = stop.frame.f_code
+            if body.co_name != "__init__" or stop.frame.f_locals.get("self") is not module:
+                self.history.built[module] = stop.place
+                return
+
     def _device_read(self, tensor: Tensor, result: Any) -> None:
         if here := self._here():
             self.reads.append((here.place, self.history.operand(tensor)))

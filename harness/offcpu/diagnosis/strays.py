@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from types import CodeType
 
 import torch
 
@@ -53,6 +54,8 @@ def _caller_chose_cpu(
             return False
         if stops and origin.code is stops[0].frame.f_code:
             return False
+        if code.is_test(origin.place) and _belongs_to_a_test(origin.code):
+            return False
     origins = {operand.data.origin for operand in on_cpu if operand.data}
     handed_in = False
     for caller, stop in pairwise(stops):
@@ -68,6 +71,12 @@ def _caller_chose_cpu(
             if data and data.origin in origins and data.origin.code is not stop.frame.f_code:
                 handed_in = handed_in or code.is_test(caller.place)
     return handed_in
+
+
+def _belongs_to_a_test(function: CodeType) -> bool:
+    """A test file may define the code under test too. That code isn't where results are checked."""
+    checks = any(name.startswith(("assert", "@pytest_ar")) for name in function.co_names)
+    return checks or function.co_name == "<module>"
 
 
 def _is_container(value: object) -> bool:

@@ -17,8 +17,11 @@ _TRANSPARENT = re.compile(
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
-def may_catch(place: Place) -> bool:
-    """Whether an error raised on this line could be caught within the same function."""
+def may_catch(place: Place, *, trust_with: bool = False) -> bool:
+    """Whether an error raised on this line could be caught within the same function.
+
+    With `trust_with`, no context manager is taken to catch it.
+    """
     guarded = False
     for node in _around(place):
         body = getattr(node, "body", None)
@@ -26,7 +29,7 @@ def may_catch(place: Place) -> bool:
             continue
         if isinstance(node, _SCOPES):
             guarded = False
-        elif isinstance(node, ast.With | ast.AsyncWith):
+        elif isinstance(node, ast.With | ast.AsyncWith) and not trust_with:
             guarded |= not all(_is_transparent(item.context_expr) for item in node.items)
         elif getattr(node, "handlers", None):
             guarded = True

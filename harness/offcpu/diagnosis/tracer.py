@@ -27,7 +27,7 @@ _UNRELIABLE = (kinds.WRONG_VALUES, kinds.OTHER, "out-of-memory")
 
 class _LetThrough(NamedTuple):
     error: Exception
-    message: str
+    kind: str
     lines: Lines
 
     def became(self, error: BaseException, met: set[Place | None]) -> bool:
@@ -35,8 +35,7 @@ class _LetThrough(NamedTuple):
         if any(link is self.error for link in kinds.chain(error)):
             return True
         # DataParallel raises a new error with the old one's words, and TorchScript one without.
-        text = kinds.text_of(error)
-        said = self.message.partition(": ")[2] in text or "TorchScript interpreter" in text
+        said = kinds.read(error).kind == self.kind or "TorchScript inter" in kinds.text_of(error)
         return said and not met.isdisjoint(self.lines[-1:])
 
 
@@ -122,7 +121,14 @@ class Tracer:
         """For a mismatch that no call showed, such as an assertion about devices."""
         named = suspects.in_frames(stops, self._history, self._code)
         read = [operand for place, operand in self.recording.reads if place == at]
-        for operands in (read[-2:], named):
+        own = self._code.stops(stops)
+        start = own[-1].frame.f_code.co_firstlineno if own else 0
+        before = [  # as in `if a.device != b.device: raise ...`
+            operand
+            for place, operand in self.recording.reads
+            if at and place.file == at.file and start <= place.line < at.line
+        ]
+        for operands in (read[-2:], named, [] if read else before[-2:]):
             if chosen := strays.choose(operands, stops, self._history, self._code):
                 break
         else:  # one device, and not the one that was wanted
@@ -142,9 +148,9 @@ class Tracer:
         if lines in self._fatal:
             return False
         within = stops[stops.index(own[0]) :] if own else stops
-        if not always and not any(syntax.may_catch(s.place) for s in within if not _is_ours(s)):
+        if not always and not any(map(_may_catch, within)):
             return False
-        self._let_through.append(_LetThrough(error, reading.message, lines))
+        self._let_through.append(_LetThrough(error, reading.kind, lines))
         return True
 
     def _lines(self, stops: list[Stop]) -> Lines:
@@ -178,19 +184,16 @@ class Tracer:
     def _tell_of(
         self, stray: Operand, target: torch.device, finding: Finding, stops: Sequence[Stop]
     ) -> None:
-        """One finding for each call that made a stray, or for each attribute that holds one."""
+        """One finding for each call that made a stray, or for each edit that its holders need."""
         origin = stray.data.blame() if stray.data else None
         site = (origin.place, origin.instruction) if origin else finding.at
         self._meetings[site, finding.at] += 1
         if self._meetings[site, finding.at] > _MOST_SEARCHES:
             return
-        finding = advice.about(finding, stray, target, stops, self._history, self._code)
+        finding, edit = advice.about(finding, stray, target, stops, self._history, self._code)
         if forward := self.recording.forward_line():
             finding.fix += f" (met in the backward pass of {self._code.shown(forward.place)})"
-        if "register_buffer" in finding.fix:  # each attribute needs its own
-            self._tell(finding, (site, finding.attribute))
-        else:
-            self._tell(finding, site)
+        self._tell(finding, edit or site)
         self._told.add(site)
 
     def _tell(self, finding: Finding, key: Hashable) -> None:
@@ -203,6 +206,7 @@ def _source(operand: Operand) -> object:
     return operand.data.origin if operand.data else operand.identity
 
 
-def _is_ours(stop: Stop) -> bool:
-    """These frames catch errors only to repair them or to raise them again."""
-    return stop.module.startswith(("offcpu.diagnosis.", "offcpu.device."))
+def _may_catch(stop: Stop) -> bool:
+    if stop.module.startswith(("offcpu.diagnosis.", "offcpu.device.")):
+        return False  # they catch errors only to repair them or to raise them again
+    return syntax.may_catch(stop.place, trust_with=stop.module.partition(".")[0] == "torch")

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from contextlib import suppress
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
@@ -77,7 +77,7 @@ def _steps(value: Any) -> Iterator[Step]:
     elif isinstance(value, Mapping) and _is_in_memory(value):
         for key, item in list(value.items()):
             yield Step(value, "[<tensor>]" if isinstance(key, Tensor) else f"[{key!r}]", item)
-    elif isinstance(value, list | tuple | set | frozenset | deque):
+    elif isinstance(value, list | tuple | set | frozenset | deque | ValuesView | ItemsView):
         for position, item in enumerate(value):
             yield Step(value, f"[{position}]", item)
     elif not isinstance(value, _INERT) and not _is_machinery(value):

@@ -32,6 +32,8 @@ def watch(tracer: Tracer) -> None:
     _watch_threads(tracer)
     _watch_backward(tracer)
     _watch_custom_functions(tracer)
+    _watch_hooks(tracer)
+    _watch_modules(tracer)
 
 
 @contextmanager
@@ -175,3 +177,37 @@ def _watch_custom_functions(tracer: Tracer) -> None:
 
     setattr(Function, "apply", classmethod(forward_watched))  # noqa: B010
     setattr(BackwardCFunction, "apply", backward_watched)  # noqa: B010
+
+
+def _watch_hooks(tracer: Tracer) -> None:
+    """What a tensor's hook returns is checked in C++ as well."""
+    register = Tensor.register_hook
+
+    @functools.wraps(register)
+    def register_watched(tensor: Tensor, hook: Callable[[Tensor], Any]) -> Any:
+        def hook_watched(gradient: Tensor) -> Any:
+            result = hook(gradient)
+            with _unwatched():
+                if not isinstance(result, Tensor) or result.device == gradient.device:
+                    return result
+                error = RuntimeError(
+                    f"hook '{getattr(hook, '__name__', '')}' has changed the type of value "
+                    f"(was {gradient.type()} got {result.type()})"
+                )
+                move = tracer.wrong_gradient(result, gradient.device, error)
+                return result.to(gradient.device) if move else result
+
+        return register(tensor, hook_watched)  # type: ignore[no-untyped-call]
+
+    setattr(Tensor, "register_hook", register_watched)  # noqa: B010
+
+
+def _watch_modules(tracer: Tracer) -> None:
+    begin = torch.nn.Module.__init__
+
+    @functools.wraps(begin)
+    def begin_watched(module: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
+        begin(module, *args, **kwargs)
+        tracer.recording.module_begun(module)
+
+    setattr(torch.nn.Module, "__init__", begin_watched)  # noqa: B010

@@ -23,16 +23,15 @@ from offcpu.runner import journal
 
 _MOST_RUNS = 12  # of one test; a stray under `try` or `with` takes a run to prove fatal
 # Options that would spread the tests over processes, wait for a person, or write the user's files.
-_OVERRIDDEN = {
+_OVERRIDDEN: dict[str, object] = {
     **dict.fromkeys(("numprocesses", "xmlpath", "htmlpath", "report_log", "allure_report_dir")),
     **dict.fromkeys(("usepdb", "trace", "forked", "json_report", "store_durations"), False),
-    **dict.fromkeys(("update_snapshots", "pastebin", "debug"), False),
+    **dict.fromkeys(("update_snapshots", "pastebin", "distload"), False),
     "dist": "no",
-    "distload": False,
     "tx": [],
     "maxfail": 0,
     "timeout": 0,
-    "tbstyle": "native",
+    "tbstyle": "native",  # the quickest, and nobody reads it
     "log_file": os.devnull,
     "continue_on_collection_errors": True,
 }

@@ -99,8 +99,19 @@ class Tracing:
                     self._trace(session.config, Path(tmp), deadline)
                 if len(self._waiting) == before:
                     break
+            if time.monotonic() >= deadline:
+                self._give_up()
         except (KeyboardInterrupt, OSError):  # the results are complete, and must still be written
             pass
+
+    def _give_up(self) -> None:
+        """Say why these mismatches have no origin."""
+        for name in self._waiting:
+            findings = self._tests[name].untraced
+            for finding in findings:
+                if finding.kind == kinds.MISMATCH:
+                    finding.fix += " (to find its origin, raise --trace-limit)"
+            self._journal.write("findings", id=name, findings=[as_dict(f) for f in findings])
 
     def _take_requests(self) -> None:
         """From every worker, and from any pytest that died before this one."""

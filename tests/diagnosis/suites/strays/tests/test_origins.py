@@ -90,6 +90,18 @@ def test_on_gpu():
     shapes.hard_coded(torch.ones(4))
 
 
+def test_attribute_on_gpu():
+    shapes.Eager()(torch.ones(4))
+
+
+def check(model):
+    assert model(torch.ones(4, device="cuda")).shape == (4,)
+
+
+def test_helper_chooses_the_gpu():
+    check(nn.Linear(4, 4))  # never-moved
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_wrong_gpu():
     first = torch.ones(4).cuda()  # first-gpu
@@ -121,6 +133,22 @@ def test_hook(x):
     doubled = x.requires_grad_() * 2  # hooked
     doubled.register_hook(lambda gradient: gradient * mask)  # hook
     doubled.sum().backward()
+
+
+def test_hook_result(x):
+    doubled = x.requires_grad_() * 2
+    doubled.register_hook(lambda gradient: torch.ones(4))  # hook-result
+    doubled.sum().backward()
+
+
+def test_never_moved(x):
+    model = shapes.Tower()  # tower
+    model(x)
+
+
+def test_own_check(x):
+    weights = torch.ones(4)  # validated
+    shapes.validate(x, weights)
 
 
 def test_custom_backward(x):

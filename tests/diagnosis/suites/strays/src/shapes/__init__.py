@@ -80,6 +80,7 @@ class Stack(nn.Module):
     def __init__(self):
         super().__init__()
         self.layers = [nn.Linear(4, 4) for _ in range(3)]  # layers
+        self.layers.append(nn.Linear(4, 4))
         self.heads = {"main": nn.Linear(4, 4)}  # heads
         self.gains = [nn.Parameter(torch.ones(4))]  # gains
 
@@ -98,6 +99,30 @@ class Stale(nn.Module):
 
     def forward(self, x):
         return x * self.root + torch.ones(4, device=self.device)  # old-device
+
+
+class Tower(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.low = nn.Linear(4, 4)  # low
+        self.high = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.high(self.low(x))
+
+
+def validate(x, weights):
+    if weights.device != x.device:
+        raise ValueError("the weights must be on the same device as the input")
+
+
+class Eager(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mask = torch.ones(4, device="cuda")  # eager
+
+    def forward(self, x):
+        return x * self.mask
 
 
 class Reverse(torch.autograd.Function):
