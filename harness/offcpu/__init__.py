@@ -1,1 +1,4 @@
-"""Find GPU-only PyTorch bugs on CPU-only CI. Importing this package never imports torch."""
+"""Find GPU-only PyTorch bugs on CPU-only CI. Importing this package never imports torch.
+
+PYTEST_DONT_REWRITE: a child process imports it before pytest could, and pytest would warn.
+"""

@@ -49,7 +49,7 @@ def compare(recorded: Answers, found: Answers) -> Counter[str]:
 
 
 def _verdict(wanted: str, got: str) -> str:
-    if got == wanted or got == CRASHED:
+    if got in (wanted, CRASHED):
         return "same" if got == wanted else "crashed"
     if wanted.startswith("raises"):
         return "other words" if got.startswith("raises") else "missed"

@@ -32,7 +32,7 @@ class _Listener(TorchDispatchMode):
         usable = (
             name in declarations()
             and not (op.is_view or torch.Tag.view_copy in op.tags or name.startswith("new_"))
-            and "device" not in kwargs
+            and not {"device", "layout"} & kwargs.keys()
             and any(tensor.numel() > 1 for tensor in tensors)
             and all(t.layout is torch.strided and 0 < t.numel() < 20000 for t in tensors)
         )

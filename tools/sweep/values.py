@@ -13,6 +13,7 @@ from tools.sweep import opinfo
 # Operators whose results may differ from the CPU's, and why.
 EXCEPTIONS = {
     "to": "its samples name their own devices",
+    "sparse.mm.reduce": "CUDA has no kernel for it, although OpInfo lists dtypes",
 }
 _UNINITIALISED = ("empty", "new_empty")
 _MUST_BE_ON_CPU = {"tensor_split"}  # the arguments after the first

@@ -14,6 +14,7 @@ from offcpu.device import backend, replay, state
 from offcpu.device.backend import C
 from offcpu.device.cuda_only import host_version
 
+CHOICE = "_fused_sdp_choice"
 _NAME = "scaled_dot_product_attention"
 _FUSED = "_scaled_dot_product_efficient_attention"
 _HALVES = (torch.float16, torch.bfloat16)
@@ -21,7 +22,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 def install() -> None:
     backend.replace_composite(_NAME, _attend)
-    backend.register("_fused_sdp_choice", lambda *args, **kwargs: int(_choice(*args, **kwargs)))
+    backend.register(CHOICE, lambda *args, **kwargs: _choice(*args, **kwargs).value)
 
 
 def _choice(
@@ -54,9 +55,9 @@ def _choice(
         )
         if C._get_mem_efficient_sdp_enabled() and same_heads and aligned and efficient:
             return SDPBackend.EFFICIENT_ATTENTION
-        if C._get_cudnn_sdp_enabled() and half and grouped and aligned and max(widths) <= 128:
-            if not C._get_math_sdp_enabled():
-                return SDPBackend.CUDNN_ATTENTION
+        last_resort = C._get_cudnn_sdp_enabled() and not C._get_math_sdp_enabled()
+        if last_resort and half and grouped and aligned and max(widths) <= 128:
+            return SDPBackend.CUDNN_ATTENTION
     if not C._get_math_sdp_enabled():
         raise RuntimeError("No available kernel. Aborting execution.")
     return SDPBackend.MATH

@@ -1,7 +1,6 @@
 """Claim torch's PrivateUse1 backend under CUDA's name, and register kernels for it."""
 
 import ctypes
-import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +30,8 @@ _SCALAR_TYPES = {
     torch.complex64: "ComplexFloat",
     torch.complex128: "ComplexDouble",
 }
+_DEVICE_TYPE = C._autograd.DeviceType.PrivateUse1
+_raise_pending = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyErr_Occurred", ctypes.pythonapi))
 _libraries: dict[str, Any] = {}  # a Library's registrations last as long as it does
 
 
@@ -46,22 +47,16 @@ class _Hooks(C._acc.PrivateUse1Hooks):  # type: ignore[misc]
 
 
 class _Guard(C._acc.DeviceGuard):  # type: ignore[misc]
-    def type_(
-        self,
-        raise_pending: Any = ctypes.PYFUNCTYPE(ctypes.c_void_p)(
-            ("PyErr_Occurred", ctypes.pythonapi)
-        ),
-        answer: Any = C._autograd.DeviceType.PrivateUse1,
-    ) -> Any:
+    def type_(self) -> Any:
         """Autograd calls this while it unwinds from a hook that raised, with the error still set.
 
         Returning like that would abort the process, so the error is put aside for `backward`.
         """
         try:
-            raise_pending()
+            _raise_pending()
         except BaseException as error:
             state.thread.hook_error = error
-        return answer
+        return _DEVICE_TYPE
 
 
 def install() -> None:
@@ -115,7 +110,6 @@ def _library(namespace: str) -> Any:
     return _libraries[namespace]
 
 
-@functools.cache
 def operator(name: str) -> Any:
     """The OpOverload called `name`; aten's unless it starts with a namespace."""
     namespace, _, name = name.rpartition("::")

@@ -1,5 +1,6 @@
 """How an operator is computed on host tensors: the CPU's kernel, inside CUDA's differences."""
 
+import functools
 from typing import Any
 
 import torch
@@ -39,13 +40,7 @@ def _direct(op: Any, strided: bool) -> Kernel:
     """Call the host's kernel, past the dispatcher where the arguments allow it."""
     slots = [i for i, spec in enumerate(op._schema.arguments) if str(spec.type) == "Tensor"]
     call = op._handle.redispatch_boxed
-    if not strided:
-        run: Kernel = op
-    else:
-
-        def run(*args: Any, **kwargs: Any) -> Any:
-            return call(HOST_KEYS, *args, **kwargs)
-
+    run: Kernel = functools.partial(call, HOST_KEYS) if strided else op
     if len(slots) < 2 or op.namespace != "aten":
         return run
     slots = [i for i in slots if not op._schema.arguments[i].kwarg_only]
@@ -60,7 +55,7 @@ def _direct(op: Any, strided: bool) -> Kernel:
                     return binding(*args, **kwargs)
                 except TypeError:
                     return run(*_as_tensors(args, slots), **kwargs)
-        return call(HOST_KEYS, *args, **kwargs) if strided else op(*args, **kwargs)
+        return run(*args, **kwargs)
 
     return run_with_numbers
 

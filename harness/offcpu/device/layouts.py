@@ -8,6 +8,7 @@ from torch import Tensor
 
 from offcpu.device import backend, kernels, novalues, state, tensors
 from offcpu.device.backend import C, Kernel
+from offcpu.device.hosted import Hosted
 from offcpu.device.memory import Card
 from offcpu.device.outcomes import real_gpu_error
 from offcpu.device.schemas import declarations
@@ -45,7 +46,7 @@ def _kernel(name: str, family: str) -> Kernel:
                 keys = C.DispatchKeySet(C._dispatch_key_parse(f"{family}CPU"))
                 chosen.append(kernels.in_place_of_cpu(name, keys))
             else:
-                chosen.append(kernels.host_kernel(name, _ANY_LAYOUT))
+                chosen.append(Hosted(name, _ANY_LAYOUT).kernel)
         if (device := kwargs.get("device")) and device.type == "cuda":
             kwargs["device"] = tensors.card_for(device).device
         return chosen[0](*args, **kwargs)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from offcpu.device import rules, state, table
 from offcpu.device.backend import C, Kernel, cuda_error, scalar_type
+from offcpu.device.memory import Card
 
 Arguments = dict[str, Any]
 
@@ -139,11 +140,9 @@ def forgive_zero_divisors(op: Any, run: Kernel) -> Kernel:
     return divide
 
 
-def as_on_cuda(error: Exception, card: Any) -> Exception | None:
-    """What a GPU would raise in place of an error from the CPU's kernel, if it is another."""
+def raise_as_on_cuda(error: Exception, card: Card) -> None:
+    """Raise what a GPU would in place of an error from the CPU's kernel, if that is another."""
     if size := re.search(r"CPUAllocator.*tried to allocate (\d+) bytes", str(error)):
-        replaced: Exception = card.out_of_memory(int(size[1]))
-        return replaced
+        raise card.out_of_memory(int(size[1])) from None
     if _BAD_DATA.search(str(error)) and "size 0" not in str(error):
-        return cuda_error(f"device-side assert triggered\n(The assert: {error})")
-    return None
+        raise cuda_error(f"device-side assert triggered\n(The assert: {error})") from None

@@ -52,8 +52,7 @@ def install() -> None:
         vars(torch.cuda)[name] = LegacyType(name, (), {"dtype": dtype, "__module__": "torch.cuda"})
     for method in (cuda, _type_method, pin_memory):
         setattr(Tensor, method.__name__, method)
-    lazy: Any = torch.nn.parameter.UninitializedTensorMixin
-    lazy._allowed_methods.append(cuda)
+    vars(torch.nn.parameter)["UninitializedTensorMixin"]._allowed_methods.append(cuda)
     setattr(Tensor, "is_cuda", property(_is_cuda))  # noqa: B010
     vars(C)["_set_default_tensor_type"] = _set_default_type
 

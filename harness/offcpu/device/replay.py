@@ -72,7 +72,7 @@ def _autograd() -> Iterator[None]:
     """A kernel runs below autograd, and maybe under the user's hooks on saved tensors."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(C._ForceDispatchKeyGuard(_USUAL_KEYS, _NO_AUTOCAST))
-        stack.enter_context(torch.enable_grad())  # type: ignore[no-untyped-call]
+        stack.enter_context(torch.enable_grad())
         if C._autograd._top_saved_tensors_default_hooks(True):
             stack.enter_context(
                 torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t)

@@ -58,7 +58,7 @@ class DeviceGenerator(_HostGenerator):  # type: ignore[misc]
         return self
 
     def get_state(self) -> Tensor:
-        with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+        with torch.utils._python_dispatch._disable_current_modes():
             packed = bytearray(_STATE.pack(self._seed, self._offset))
             return torch.frombuffer(packed, dtype=torch.uint8).clone()
 
@@ -69,7 +69,7 @@ class DeviceGenerator(_HostGenerator):  # type: ignore[misc]
             raise TypeError("RNG state must be a torch.ByteTensor")
         if new_state.numel() not in (_STATE.size, _STATE.size // 2):
             raise RuntimeError("RNG state is wrong size")
-        with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+        with torch.utils._python_dispatch._disable_current_modes():
             packed = bytes(new_state.tolist())
         self._seed, self._offset = _STATE.unpack(packed.ljust(_STATE.size, b"\0"))
         return self
@@ -100,7 +100,7 @@ def install() -> None:
     vars(torch)["Generator"] = backend.stand_in(_HostGenerator, _new_generator)
 
 
-def _new_generator(device: Any = "cpu") -> DeviceGenerator | None:
+def _new_generator(device: Any = "cpu") -> Any:
     """`torch.Generator("cuda")`, which torch can't make for a Python backend."""
     if torch.device(device).type != "cuda":
         return None

@@ -1,4 +1,4 @@
-"""The caching allocator's statistics and limits, for `torch.cuda.memory` and `torch.accelerator`."""
+"""The caching allocator's figures and limits, for `torch.cuda.memory` and `torch.accelerator`."""
 
 from typing import Any
 

@@ -38,13 +38,13 @@ def _new(cls: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
     if torch.device(device).type != "cuda":
         return _Base.__new__(cls, *args, device=device, **kwargs)
     content = args[0] if args else kwargs.get("size", kwargs.get("sequence", 0))
-    with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+    with torch.utils._python_dispatch._disable_current_modes():
         make: Any = torch.empty if isinstance(content, int) else torch.tensor
         return make(content, dtype=torch.uint8, device=device).untyped_storage()
 
 
 def _new_empty(self: Any) -> Any:
-    return UntypedStorage(device=self.device) if self.is_cuda else _Base.new(self)
+    return _new(UntypedStorage, device=self.device) if self.is_cuda else _Base.new(self)
 
 
 def _resize(self: Any, size: int) -> Any:
@@ -65,7 +65,7 @@ def _write_file(self: Any, *args: Any) -> Any:
 def _set_from_file(self: Any, *args: Any) -> Any:
     if not self.is_cuda:
         return _Base._set_from_file(self, *args)
-    return self.copy_(_Base._set_from_file(UntypedStorage(self.nbytes()), *args))
+    return self.copy_(_Base._set_from_file(_new(UntypedStorage, self.nbytes()), *args))
 
 
 def _reduce_for_process(tensor: Tensor) -> Any:

@@ -25,25 +25,31 @@ _nbytes = C.StorageBase.nbytes
 _set_storage = operator("set_.source_Storage_storage_offset")._handle.redispatch_boxed
 _new_host = operator("empty.memory_format")._handle.redispatch_boxed
 HOST_KEYS = CPU_KEYS if state.values else C.DispatchKeySet(C.DispatchKey.Meta)
+_CAN_SWAP = hasattr(C.StorageBase, "_swap_data_ptr_")  # not in torch 2.11
 
 adopt_other_layout: list[Callable[[Tensor, Card], Tensor]] = []  # filled in by `layouts`
-_next_address = 0x7F00 << 32  # meta storage has no address, yet `data_ptr` must tell tensors apart
+_next_address = 0x7F00 << 32
 
 
 class Block:
     """The host memory behind one device storage, booked on a card for as long as it lives."""
 
-    __slots__ = ("card", "cost", "layout", "memory", "tensor")
+    __slots__ = ("card", "cost", "layout", "tensor")
 
-    def __init__(self, card: Card, memory: torch.UntypedStorage, size: int) -> None:
-        self.card, self.memory, self.cost = card, memory, 0
-        # The host tensor last used for this memory. Most storages are only ever seen one way.
-        self.tensor: Any = None
-        self.layout: Layout | None = None
+    def __init__(self, card: Card, tensor: Tensor, layout: Layout, size: int) -> None:
+        self.card = card
+        # A host tensor over the memory, kept because most storages are only ever seen one way.
+        self.tensor = tensor
+        self.layout = layout
+        self.cost = 0  # in case there is no room
         self.cost = card.take(size)
 
     def __del__(self) -> None:
         self.card.give_back(self.cost)
+
+    @property
+    def memory(self) -> torch.UntypedStorage:
+        return self.tensor.untyped_storage()
 
     def rebook(self) -> None:
         """Bring the account in line with memory that was resized."""
@@ -55,16 +61,24 @@ class Block:
 
     def new_storage(self) -> Any:
         """A device storage over this block, at its present size and address."""
-        global _next_address
-        size = _nbytes(self.memory)
-        if state.values:
-            address = self.memory.data_ptr()
-        else:
-            address = _next_address if size else 0
-            _next_address = (_next_address + self.cost) % 2**62
+        memory = self.memory
+        size = _nbytes(memory)
+        address = memory.data_ptr() if state.values else _made_up_address(size)
         storage = _storage_at(address, self.card.device, size)
         storage.block = self
         return storage
+
+
+def _made_up_address(size: int) -> int:
+    """Meta storage has no address, yet `data_ptr` must tell tensors apart."""
+    global _next_address
+    address, _next_address = _next_address, (_next_address + round_up(size)) % 2**62
+    return address if size else 0
+
+
+def _block_over(memory: torch.UntypedStorage, card: Card, size: int) -> Block:
+    whole = _new_host(HOST_KEYS, (0,), dtype=torch.uint8, device=HOST).set_(memory)
+    return Block(card, whole, layout_of(whole), size)
 
 
 def card_for(device: torch.device) -> Card:
@@ -86,8 +100,8 @@ def block_of(storage: Any) -> Block:
         if state.values:
             memory = _storage_at(storage.data_ptr(), HOST, size)
         else:
-            memory = torch.UntypedStorage(size, device=HOST)
-        block = storage.block = Block(card_for(storage.device), memory, 0)
+            memory = _new_host(HOST_KEYS, (size,), dtype=torch.uint8, device=HOST).untyped_storage()
+        block = storage.block = _block_over(memory, card_for(storage.device), 0)
     return block
 
 
@@ -99,48 +113,72 @@ def to_host(tensor: Tensor) -> Tensor:
     """The host tensor that shares a strided device tensor's memory; any other, unchanged."""
     if tensor.is_cpu or tensor.is_meta:
         return tensor
-    block = block_of(tensor.untyped_storage())
-    layout = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
-    if layout != block.layout:
-        return view_of(block, layout, tensor)
+    block, layout = block_of(tensor.untyped_storage()), layout_of(tensor)
     if tensor.is_conj() or tensor.is_neg():
-        return view_of(block, layout, tensor)
-    host: Tensor = block.tensor
-    return host
+        return _with_bits_of(tensor, view_of(block, layout))
+    return block.tensor if layout == block.layout else view_of(block, layout)
 
 
-def view_of(block: Block, layout: Layout, like: Tensor) -> Tensor:
-    """A new host tensor over `block`, with the lazy conjugate and negative bits of `like`."""
+def on_one_gpu(args: tuple[Any, ...]) -> tuple[list[Any], Card | None]:
+    """`to_host` for the usual call: its arguments for the host and their GPU, if they share one.
+
+    It is for operators that take no lists of tensors, and never see a lazy conjugate or negation.
+    """
+    hosts, card = [], None
+    for value in args:
+        if isinstance(value, Tensor):
+            block = getattr(value.untyped_storage(), "block", None)
+            if block is None or (card is not None and card is not block.card):
+                return hosts, None
+            card = block.card
+            layout = value.dtype, value.shape, value.stride(), value.storage_offset()
+            value = block.tensor if layout == block.layout else view_of(block, layout)
+        hosts.append(value)
+    return hosts, card
+
+
+def view_of(block: Block, layout: Layout) -> Tensor:
+    """A new host tensor over `block`."""
     dtype, size, stride, offset = layout
     base = block.tensor
-    if base is None or base.dtype is not dtype:
+    if base.dtype is not dtype:
         base = _new_host(HOST_KEYS, (0,), dtype=dtype, device=HOST).set_(block.memory)
-        if block.tensor is None:
-            block.tensor, block.layout = base, layout_of(base)
-    host: Tensor = base.as_strided(size, stride, offset)
-    if like.is_conj():
-        C._set_conj(host, True)
-    if like.is_neg():
-        C._set_neg(host, True)
-    return host
+    return base.as_strided(size, stride, offset)
+
+
+def _with_bits_of(source: Tensor, tensor: Tensor) -> Tensor:
+    C._set_conj(tensor, source.is_conj())
+    C._set_neg(tensor, source.is_neg())
+    return tensor
 
 
 def to_device(host: Tensor, card: Card) -> Tensor:
     """A device tensor that takes over a host tensor which nothing else uses."""
     try:
-        memory = host.untyped_storage()
-        dtype, size, stride, offset = layout = layout_of(host)
-    except RuntimeError:  # a sparse tensor has no storage, a nested one no shape
+        dtype, size, stride, offset = layout = (
+            host.dtype,
+            host.shape,
+            host.stride(),
+            host.storage_offset(),
+        )
+        address = host.data_ptr()
+    except RuntimeError:  # a sparse tensor has no data pointer, a nested one no shape
         return adopt_other_layout[0](host, card)
-    block = Block(card, memory, _nbytes(memory))
-    tensor: Tensor = _blank_on(card, dtype) if card.index else _blank((), dtype)
-    _set_storage(CPU_KEYS, tensor, block.new_storage(), offset, size, stride)
-    if host.is_conj() or host.is_neg():
-        C._set_conj(tensor, host.is_conj())
-        C._set_neg(tensor, host.is_neg())
-    else:
-        block.tensor, block.layout = host, layout
-    return tensor
+    if _CAN_SWAP and not (card.index or offset or dtype.is_complex):
+        # The quick way, for the contiguous result that nearly every operator gives.
+        tensor: Tensor = _blank(size, dtype)
+        if stride == tensor.stride():
+            nbytes = host.nbytes
+            storage: Any = tensor.untyped_storage()
+            storage.block = Block(card, host, layout, nbytes)
+            address = address if state.values else _made_up_address(nbytes)
+            storage._swap_data_ptr_(_storage_at(address, card.device, nbytes))
+            return tensor
+    plain = host.conj() if host.is_conj() else host  # the block keeps the memory as it lies
+    block = Block(card, plain, layout, _nbytes(host.untyped_storage()))
+    tensor = _blank_on(card, dtype) if card.index else _blank((), dtype)
+    bind(tensor, block.new_storage(), host)
+    return tensor if plain is host else _with_bits_of(host, tensor)
 
 
 def follow(tensor: Tensor, host: Tensor) -> None:
@@ -151,7 +189,7 @@ def follow(tensor: Tensor, host: Tensor) -> None:
         block.layout = layout_of(host)
     memory = host.untyped_storage()
     if memory is not block.memory:
-        storage = Block(block.card, memory, _nbytes(memory)).new_storage()
+        storage = _block_over(memory, block.card, _nbytes(memory)).new_storage()
     elif _nbytes(memory) != _nbytes(storage):
         block.rebook()
         storage = refresh(storage)
@@ -161,7 +199,7 @@ def follow(tensor: Tensor, host: Tensor) -> None:
 def refresh(storage: Any) -> Any:
     """A device storage for memory that has moved: the same one, where torch can update it."""
     moved = block_of(storage).new_storage()
-    if not hasattr(storage, "_swap_data_ptr_"):
+    if not _CAN_SWAP:
         return moved  # views of the old storage still share the block, and so the values
     storage._swap_data_ptr_(_storage_at(0, storage.device, 0))
     storage._swap_data_ptr_(moved)
@@ -196,6 +234,6 @@ def _blank_on(card: Card, dtype: torch.dtype) -> Any:
     if key not in _seeds:  # DLPack lets us name the device: it follows the data pointer
         capsule = C._to_dlpack(_new_host(CPU_KEYS, (16,), dtype=torch.uint8))
         address = _capsule_pointer(capsule, b"dltensor") + ctypes.sizeof(ctypes.c_void_p)
-        (ctypes.c_int32 * 2).from_address(address)[:] = (_DLPACK_EXTENSION_DEVICE, card.index)
+        (ctypes.c_int32 * 2).from_address(address)[:] = [_DLPACK_EXTENSION_DEVICE, card.index]
         _seeds[key] = C._from_dlpack(capsule)
     return _seeds[key].view(dtype).data  # `.data` has a version counter of its own

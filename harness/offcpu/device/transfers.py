@@ -1,7 +1,7 @@
 """Kernels that make device memory, point at it, or carry data to and from it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,6 +22,7 @@ from offcpu.device.tensors import (
 )
 
 KERNELS: dict[str, Kernel] = {}
+AnyKernel = TypeVar("AnyKernel", bound=Kernel)
 
 _no_torch_function = C.DisableTorchFunction
 _META_KEYS = C.DispatchKeySet(C.DispatchKey.Meta)
@@ -38,8 +39,8 @@ def install() -> None:
     backend.replace_composite("_has_compatible_shallow_copy_type", _can_swap_data)
 
 
-def _kernel(*names: str) -> Callable[[Kernel], Kernel]:
-    def add(function: Kernel) -> Kernel:
+def _kernel(*names: str) -> Callable[[AnyKernel], AnyKernel]:
+    def add(function: AnyKernel) -> AnyKernel:
         def kernel(*args: Any, **kwargs: Any) -> Any:
             with _no_torch_function():
                 result = function(*args, **kwargs)
@@ -138,7 +139,7 @@ def _item(tensor: Tensor) -> Any:
 
 @_kernel("resize_")
 def _resize(tensor: Tensor, size: list[int], **options: Any) -> Tensor:
-    host = view_of(block_of(tensor.untyped_storage()), layout_of(tensor), tensor)
+    host = view_of(block_of(tensor.untyped_storage()), layout_of(tensor))
     follow(tensor, host.resize_(size, **options))
     return tensor
 
@@ -162,9 +163,9 @@ def _set_storage(tensor: Tensor, storage: Any, *layout: Any) -> Tensor:
 @_kernel("set_.source_Tensor")
 def _set_tensor(tensor: Tensor, source: Tensor) -> Tensor:
     if source.dtype != tensor.dtype:
-        torch.empty(0, dtype=tensor.dtype, device="cpu").set_(
-            torch.empty(0, dtype=source.dtype, device="cpu")
-        )  # raises, in torch's words
+        raise RuntimeError(
+            f"Could not set tensor of type {source.dtype} to a tensor of type {tensor.dtype}"
+        )
     return _set_storage(
         tensor, source.untyped_storage(), source.storage_offset(), *layout_of(source)[1:3]
     )

@@ -1,4 +1,6 @@
-"""Pruning builds a new module on the CPU and fills it with copy_, which silently crosses devices."""
+"""Pruning builds a new module on the CPU and fills it with copy_, which silently
+crosses devices.
+"""
 
 import pytest
 import torch

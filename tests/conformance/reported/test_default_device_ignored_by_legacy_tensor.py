@@ -1,4 +1,6 @@
-"""torch.Tensor() is used to discover the default device, but it ignores torch.set_default_device."""
+"""torch.Tensor() is used to discover the default device, but it ignores
+torch.set_default_device.
+"""
 
 import pytest
 import torch

@@ -1,4 +1,6 @@
-"""map_location also moves the saved CPU generator state to the GPU, and set_rng_state rejects it."""
+"""map_location also moves the saved CPU generator state to the GPU, and
+set_rng_state rejects it.
+"""
 
 import pytest
 import torch
