@@ -1,7 +1,9 @@
-"""Writing files so that a reader never sees half of one."""
+"""Writing files so that a reader never sees half of one, and nobody loses one."""
 
+import itertools
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,3 +28,11 @@ def replacing(path: Path) -> Iterator[TextIO]:
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def move_aside(path: Path) -> None:
+    """Rename a file that offcpu didn't write but whose name it needs, and say so."""
+    names = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+    spare = next(name for name in names if not os.path.lexists(name))
+    path.rename(spare)
+    print(f"offcpu: {path} wasn't written by offcpu, so it is now {spare.name}", file=sys.stderr)

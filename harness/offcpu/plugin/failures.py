@@ -16,8 +16,10 @@ Facts = dict[str, Any]  # plain data, because xdist sends reports between proces
 
 _LONGEST_DETAIL = 50_000  # characters
 _LONGEST_MESSAGE = 2_000
-# How pytest.raises and unittest's assertRaises say that an assertion held.
-_NO_ASSERTION = re.compile(r"^Failed: DID NOT RAISE .*AssertionError|: AssertionError not raised")
+# How pytest and unittest say that an expected error or warning didn't come.
+_DID_NOT_COME = re.compile(
+    r"^Failed: DID NOT (RAISE|WARN)|^AssertionError: .* not (raised|triggered)"
+)
 
 
 class Judge:
@@ -39,9 +41,9 @@ class Judge:
         facts = evidence(report)
         strict = facts["message"].startswith(("[XPASS(strict)]", "Failed: Unexpected success"))
         limit = self._limit(error, use.values)
-        # Meta mode lets every comparison of values pass, also one that a test expects to fail.
+        # Meta mode lets every check of values pass, also one that a test expects to fail.
         for_any_mode = strict and not marks.expects_failure(item, "meta")
-        awaited = for_any_mode or _NO_ASSERTION.search(facts["message"])
+        awaited = for_any_mode or _DID_NOT_COME.search(facts["message"])
         if self._mode == "meta" and use.device and awaited:
             limit = limit or _needs_values("the failure that it expects may depend on them")
         if limit:

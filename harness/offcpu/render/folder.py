@@ -1,15 +1,13 @@
 """The report's files in the output folder, which may hold other people's files too."""
 
 import contextlib
-import itertools
 import os
-import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TextIO
 
 from offcpu.errors import UsageError
-from offcpu.files import replacing
+from offcpu.files import move_aside, replacing
 from offcpu.matrix.model import Matrix
 from offcpu.matrix.sources import is_report
 from offcpu.render import html, json_file, markdown, merged
@@ -30,7 +28,7 @@ def write(matrix: Matrix, out: Path, inputs: Collection[Path]) -> None:
             raise UsageError(f"{path}: the report would replace this input; choose another --out")
     try:
         for path in strangers:
-            _move_aside(path)
+            move_aside(path)
         for name, writer in WRITERS.items():
             with replacing(out / name) as stream:
                 writer(matrix, stream)
@@ -54,10 +52,3 @@ def discard(out: Path, inputs: Collection[Path]) -> None:
 
 def _among(path: Path, inputs: Collection[Path]) -> bool:
     return os.path.realpath(path) in map(os.path.realpath, inputs)
-
-
-def _move_aside(path: Path) -> None:
-    names = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
-    spare = next(name for name in names if not os.path.lexists(name))
-    path.rename(spare)
-    print(f"offcpu: {path} wasn't written by offcpu, so it is now {spare.name}", file=sys.stderr)

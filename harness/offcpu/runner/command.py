@@ -50,6 +50,8 @@ def pytest_command(
 def pytest_environment(settings: Settings, mode: str, jobs: int, scratch: Path) -> dict[str, str]:
     """The environment for one of `jobs` modes that run side by side."""
     env = {name: value for name, value in os.environ.items() if name != inherit.VARIABLE}
+    if mode in SIMULATED:  # an inherited mask is about this machine's real GPUs
+        env.pop("CUDA_VISIBLE_DEVICES", None)
     if mode != "cpu":  # coverage.py keeps one data file, and modes would delete each other's
         env["COVERAGE_FILE"] = str(scratch / "coverage")
     env.update(settings.for_mode(mode).env)

@@ -1,12 +1,11 @@
 """The runner's files in the output folder, which may hold other people's files too."""
 
-import itertools
 import os
 import re
-import sys
 from pathlib import Path
 
 from offcpu.config import Settings
+from offcpu.files import move_aside
 from offcpu.modes import MODES
 from offcpu.runner import junit
 
@@ -51,7 +50,7 @@ def prepare(settings: Settings, *, whole: bool) -> None:
         results = results_file(settings, mode)
         for path, header in ((results, junit.HEADER), (log_file(results), LOG_HEADER)):
             if os.path.lexists(path) and not _begins(path, header):
-                _move_aside(path)
+                move_aside(path)
 
 
 def _begins(path: Path, header: str) -> bool:
@@ -66,12 +65,3 @@ def _named_as_written(path: Path) -> bool:
     with path.open(encoding="utf-8", errors="replace") as stream:
         lines = [stream.readline(1000) for _ in range(3)]
     return bool(_NAME.fullmatch(path.stem)) and f' name="{path.stem}" ' in lines[-1]
-
-
-def _move_aside(path: Path) -> None:
-    for number in itertools.count(1):
-        spare = path.with_name(f"{path.name}.{number}.bak")
-        if not os.path.lexists(spare):
-            path.rename(spare)
-            print(f"offcpu: {path} isn't from offcpu run; it is now {spare.name}", file=sys.stderr)
-            return
