@@ -142,10 +142,10 @@ def _watch_backward(tracer: Tracer) -> None:
 
 def _watch_custom_functions(tracer: Tracer) -> None:
     """Autograd checks their gradients' devices in C++, where nothing can be repaired."""
-    forward, backward = vars(Function)["apply"].__func__, vars(BackwardCFunction)["apply"]
+    forward, backward = vars(Function)["apply"], vars(BackwardCFunction)["apply"]
 
     def forward_watched(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        result = forward(cls, *args, **kwargs)
+        result = forward.__get__(None, cls)(*args, **kwargs)  # in C++ from torch 2.14 on
         with _unwatched():
             tracer.recording.label_nodes(result)
             devices = [

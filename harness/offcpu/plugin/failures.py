@@ -5,6 +5,7 @@ from typing import Any
 
 import pytest
 
+from offcpu.diagnosis.explain import members
 from offcpu.modes import SIMULATED
 from offcpu.plugin import marks
 from offcpu.plugin.findings import findings_for
@@ -89,7 +90,7 @@ class Judge:
             return None
         from offcpu import device
 
-        errors = _flatten(error) if error else []
+        errors = list(members(error)) if error else []
         missing = [device.needs_real_gpu(e) for e in errors]
         if missing and all(missing):
             return {"outcome": "skipped", "reason": f"needs a real GPU: {missing[0]}"}
@@ -122,13 +123,6 @@ def shorten(text: str, longest: int = _LONGEST_DETAIL) -> str:
         return text
     half = longest // 2
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
-
-
-def _flatten(error: BaseException) -> list[BaseException]:
-    """The errors in an exception group, as pytest raises when several fixtures fail."""
-    if "ExceptionGroup" not in type(error).__name__:
-        return [error]
-    return [leaf for member in getattr(error, "exceptions", ()) for leaf in _flatten(member)]
 
 
 def _skip(

@@ -56,6 +56,8 @@ def _start_retrace(
 
 def note_conftest_failure(config: pytest.Config, error: BaseException) -> None:
     """Say which line kept pytest from starting."""
+    if _LIFECYCLE not in config.stash:  # a pytest that only traces
+        return
     cause = error.__cause__ or error
     frames = traceback.extract_tb(cause.__traceback__)
     lines = [frame for frame in frames if Path(frame.filename).name == "conftest.py"]
