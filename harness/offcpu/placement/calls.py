@@ -46,7 +46,7 @@ def run(function: Function, name: str, args: tuple[Any, ...], kwargs: dict[str, 
     result = copies.write_back(_attempt(inner, watched, copies.of(args), copies.of(kwargs)))
     if caller is Caller.ON_DEVICE and _is_left_on_cpu(function):
         return values.replace(result, values.placed)
-    if not given and not named and _is_torchs(function, Distribution):
+    if _makes_tensors_for_the_test(function, caller, given) and not named:
         results.adopt_tensors(result)
     if caller is Caller.ON_CPU and _follows_the_test(function, places, result):
         results.mark_cpu_tensors(values.tensors_in(result), Mark.UNASKED)
@@ -134,6 +134,12 @@ def _takes_inputs_along(function: Any, inputs: Any) -> bool:
     if not is_a(function, Module) or _place_of(function) is not Mark.PLACED:
         return False
     return _is_torchs(function, Module) or not any(t.is_cuda for t in values.tensors_in(inputs))
+
+
+def _makes_tensors_for_the_test(function: object, caller: Caller, given: list[Any]) -> bool:
+    if function is Parameter:
+        return caller is Caller.ON_CPU and state.thread.caller is not Caller.ON_CPU
+    return not given and _is_torchs(function, Distribution)
 
 
 def _follows_the_test(function: Function, places: set[Mark | None], result: Any) -> bool:

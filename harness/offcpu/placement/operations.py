@@ -122,7 +122,7 @@ def compares(name: str) -> bool:
 
 def _is_the_tests(name: str, operands: list[Tensor], on_cpu: set[Mark]) -> bool:
     """Whether a failure of this operation would be nobody's fault but the test's."""
-    if _COMPARES.fullmatch(name):
+    if name in _ON_CPU or _COMPARES.fullmatch(name):
         return True
     return _plain(operands) and (Mark.STRAY not in on_cpu or compares(name))
 
@@ -137,6 +137,8 @@ def _forgiving(
 ) -> Any:
     if name in _ON_CPU:
         return call_on_cpu(function, args, kwargs)
+    if name in ("apply_", "map_"):  # CPU only, and they write without leaving a trace
+        return operands[0].copy_(call_on_cpu(function, args, kwargs))
     if is_cpu_generator(kwargs.get("generator")):
         return draw_on_cpu(function, args, kwargs)
     mixed = any(tensor.is_cpu and tensor.dim() for tensor in operands)

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module, Parameter
+from torch.nn import Module
+from torch.nn.parameter import is_lazy
 from torch.nn.utils.rnn import PackedSequence
 
 from offcpu.placement import marks
@@ -166,7 +167,8 @@ def move_in_place(tensor: Tensor, device: torch.device) -> None:
 
 
 def move_module(module: Module, device: torch.device, mark: Mark) -> None:
-    with torch.inference_mode(False):  # or its parameters could never be trained
+    # Its tensors must stay of their kind, in or out of inference mode.
+    with torch.inference_mode(any(t.is_inference() for t in state_of(module) if not is_lazy(t))):
         module.to(device)
     mark_module(module, mark)
 
@@ -192,16 +194,13 @@ class Copies:
         if id(tensor) not in self._made:
             if not self._wanted(tensor):
                 return tensor
-            with torch.inference_mode(False), torch.set_grad_enabled(self._tracks(tensor)):
-                copy = tensor.to(self._device)  # outside inference mode, to have a version
-            if is_a(tensor, Parameter) and copy.is_leaf and type(copy) is Tensor:
-                copy.requires_grad_(tensor.requires_grad)
+            tracked = torch.is_grad_enabled() and not tensor.is_inference()
+            with torch.inference_mode(False), torch.set_grad_enabled(tracked):
+                copy = tensor.to(self._device)
+                if copy.is_inference():  # which has no version to tell a write by
+                    copy = torch.empty_like(copy).copy_(copy)
             self._made[id(tensor)] = tensor, copy, copy._version
         return self._made[id(tensor)][1]
-
-    @staticmethod
-    def _tracks(tensor: Tensor) -> bool:
-        return torch.is_grad_enabled() and not tensor.is_inference()
 
     def write_back(self, result: Any) -> Any:
         """Returns `result`, or the original if it is a stand-in that was written to."""
@@ -209,8 +208,8 @@ class Copies:
             if copy._version != version:
                 frozen = original.is_leaf and original.requires_grad
                 with torch.set_grad_enabled(torch.is_grad_enabled() and not frozen):
-                    (
-                        original if original.shape == copy.shape else original.resize_(copy.shape)
-                    ).copy_(copy)
+                    if original.shape != copy.shape:
+                        original.resize_(copy.shape)
+                    original.copy_(copy)
                 result = original if result is copy else result
         return result

@@ -76,6 +76,16 @@ def test_writes_reach_the_original(out):
     assert out.tolist() == [1, 3, 5]
 
 
+def test_writes_without_autograd(out):
+    assert out.apply_(lambda value: value + 1) is out and out.tolist() == [1, 3, 5]
+    with torch.inference_mode():
+        total = sound.zeros()
+        total += out * 2
+        assert total.tolist() == (out * 2).numpy().tolist() == [2, 6, 10]
+    with torch.no_grad():
+        assert nn.Parameter(out).numpy().tolist() == [1, 3, 5]
+
+
 def test_gradient_through_a_cpu_reference():
     x = torch.ones(3, requires_grad=True)
     (x * torch.arange(3.0, device="cpu")).sum().backward()

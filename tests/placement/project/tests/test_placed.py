@@ -10,8 +10,6 @@ import numpy as np
 import pytest
 import torch
 from helpers import make_batch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from library import sound
 from torch import nn, randn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
@@ -32,6 +30,7 @@ MAKERS = {
     "frequencies": lambda: torch.fft.fftfreq(4),
     "sobol": lambda: torch.quasirandom.SobolEngine(2).draw(2),
     "parameter": lambda: nn.Parameter(torch.ones(2)),
+    "parameter of the library's data": lambda: nn.Parameter(sound.zeros()),
     "partial": lambda: functools.partial(torch.ones, 2)(),
     "map": lambda: next(map(torch.tensor, [[1, 2]])),
     "helper": make_batch,
@@ -111,10 +110,17 @@ def test_state_from_the_cpu_leaves_a_module_in_place():
     assert model(torch.ones(3)).is_cuda
 
 
-@settings(max_examples=1, deadline=None, database=None)
-@given(st.just([1.0]).map(torch.tensor), st.builds(torch.ones, st.just(1)))
-def test_hypothesis(mapped, built):
-    assert mapped.is_cuda and built.is_cuda
+def test_hypothesis():
+    from hypothesis import given, settings, strategies
+
+    @settings(max_examples=1, deadline=None, database=None)
+    @given(
+        strategies.just([1.0]).map(torch.tensor), strategies.builds(torch.ones, strategies.just(1))
+    )
+    def check(mapped, built):
+        assert mapped.is_cuda and built.is_cuda
+
+    check()
 
 
 def test_optimizer_gets_moved_parameters():
@@ -153,6 +159,11 @@ def test_module_built_under_numpy_stays():
     built = []
     np.apply_along_axis(build, 0, np.ones(3))
     assert built[0].layer.weight.is_cpu and built[0].offset.is_cpu
+
+
+def test_module_built_in_inference_mode():
+    with torch.inference_mode():
+        assert nn.Linear(3, 1)(torch.ones(3)).is_cuda
 
 
 def test_lazy_module():
