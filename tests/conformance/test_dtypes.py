@@ -58,3 +58,21 @@ def test_half_fft_odd_length():
 def test_mm_out_dtype_gpu_only():
     x = torch.ones(2, 2, dtype=torch.float16, device="cuda:0")
     assert torch.mm(x, x, out_dtype=torch.float32).dtype == torch.float32
+
+
+def test_half_input_with_float_norm_parameters():
+    with pytest.raises(RuntimeError, match="expected scalar type Half but found Float"):
+        torch.nn.LayerNorm(2).cuda()(torch.ones(2, device="cuda").half())
+
+
+def test_integer_division_by_zero_does_not_raise():
+    x = torch.tensor([0, 2], device="cuda")
+    assert (x // x)[1].item() == 1 and (x % x)[1].item() == 0
+
+
+def test_linear_algebra_drivers():
+    a = torch.eye(3, 2, device="cuda")
+    assert torch.linalg.svdvals(a, driver="gesvd").tolist() == [1, 1]
+    assert torch.linalg.lstsq(a, a).rank.numel() == 0
+    with pytest.raises(RuntimeError, match="other than `gels` is not supported on CUDA"):
+        torch.linalg.lstsq(a, a, driver="gelsd")

@@ -122,3 +122,11 @@ def test_what_libraries_ask():
     assert torch.get_device_module() is torch.cuda and torch.cuda.get_arch_list()
     with torch.cuda.nvtx.range("step"), torch.cuda.device_of(torch.ones(1).cuda()):
         assert torch.accelerator.current_device_index() == 0
+
+
+def test_library_preferences():
+    backends = torch.backends.cuda
+    assert backends.preferred_linalg_library("cusolver").name == "Cusolver"
+    backends.preferred_linalg_library("default")
+    backends.cufft_plan_cache.clear()
+    assert backends.cufft_plan_cache.size == 0 < backends.cufft_plan_cache.max_size

@@ -50,7 +50,7 @@ class Scripted(nn.Module):
         self.layer = nn.Linear(2, 2)
 
     def forward(self, x):
-        offset = torch.ones(2).cuda() if x.device.type == "cuda" else torch.ones(2)
+        offset = torch.ones(2).cuda() if x.is_cuda else torch.ones(2)
         return self.layer(x).relu() * 2 + offset + torch.zeros(2, device=x.device)
 
 
@@ -69,7 +69,7 @@ def test_torchscript(same_on_gpu):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_torchscript_is_cuda():
+def test_is_cuda_in_torchscript_source():
     unit = torch.jit.CompilationUnit("def f(x):\n    return x.is_cuda\n")
     assert unit.f(torch.ones(1, device="cuda")) and not unit.f(torch.ones(1))
 
@@ -144,3 +144,16 @@ def test_profiler():
     with torch.profiler.profile(activities=activities) as profile:
         torch.ones(2, device="cuda").sin()
     assert "aten::sin" in {event.key for event in profile.key_averages()}
+
+
+def test_compile_under_autocast_and_around_torchs_own_modules():
+    layer = nn.TransformerEncoderLayer(16, 2, 16, batch_first=True).cuda()
+
+    @torch.compile(fullgraph=True, backend="eager")
+    def project(x):
+        with torch.autocast("cuda"):
+            return layer.linear1(x), torch.is_autocast_enabled()
+
+    y, enabled = project(torch.ones(2, 8, 16, device="cuda"))
+    assert y.dtype == torch.float16 and enabled
+    assert torch.compile(layer, backend="eager")(y.float()).is_cuda

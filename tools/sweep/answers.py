@@ -43,7 +43,7 @@ def compare(recorded: Answers, found: Answers) -> Counter[str]:
             continue  # wrong anywhere, so no test of a GPU's rules
         verdict = _verdict(wanted, got)
         tally[verdict] += 1
-        if verdict != "same":
+        if verdict not in ("same", "other words"):
             print(f"{verdict}: {' '.join(key)}: {wanted[:150]} / {got[:150]}")
     return tally
 

@@ -85,4 +85,4 @@ def harvest() -> dict[str, dict[str, Call]]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    torch.save(harvest(), sys.argv[1])
+    torch.save(harvest(), sys.argv[1], pickle_protocol=5)  # the default can't hold a memory format

@@ -24,6 +24,8 @@ def facts(recorded: answers.Answers) -> set[Fact]:
     found = set()
     for (name, question), lessons in seen.items():
         lessons -= {("", "")}
+        if ("has", "") in lessons:  # it is only heeded once the CPU has refused
+            lessons = {("has", "")}
         if len({kind for kind, _ in lessons}) == 1 and min(lessons)[0] != "same":
             found.add((name, *min(lessons), question if question in DTYPES else ""))
     return found

@@ -13,6 +13,8 @@ from tools.sweep import opinfo
 # Operators whose results may differ from the CPU's, and why.
 EXCEPTIONS = {
     "to": "its samples name their own devices",
+    "linalg.lstsq": "CUDA has only the `gels` driver",
+    "linalg.lstsq.grad_oriented": "CUDA has only the `gels` driver",
     "sparse.mm.reduce": "CUDA has no kernel for it, although OpInfo lists dtypes",
 }
 _UNINITIALISED = ("empty", "new_empty")

@@ -36,6 +36,7 @@ _PARTS = (
     "collectives",
     "unsimulated",
     "compiler",
+    "torchscript",
     "novalues",
 )
 _MOST_GPUS = 64  # as many as torch can see

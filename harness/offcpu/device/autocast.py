@@ -25,25 +25,30 @@ def install() -> None:
     backend.register_fallback(torch.library.fallthrough_kernel, _KEY)
     set_enabled, is_enabled = torch.set_autocast_enabled, torch.is_autocast_enabled
 
-    # Without a device these two mean torch's own CUDA.
-    @functools.wraps(set_enabled)
+    # Without a device, these mean torch's own CUDA.
     def set_autocast_enabled(*args: Any, **kwargs: Any) -> None:
         _register_policies()
-        set_enabled(*args, **kwargs) if len(args) + len(kwargs) > 1 else set_enabled(
-            "cuda", *args, **kwargs
-        )
+        device = ["cuda"] if len(args) + len(kwargs) == 1 else []
+        set_enabled(*device, *args, **kwargs)
 
-    @functools.wraps(is_enabled)
     def is_autocast_enabled(device_type: str = "cuda") -> bool:
         return is_enabled(device_type)
 
-    replacements = {
-        "set_autocast_enabled": set_autocast_enabled,
-        "is_autocast_enabled": is_autocast_enabled,
-        "get_autocast_gpu_dtype": lambda: torch.get_autocast_dtype("cuda"),
-        "set_autocast_gpu_dtype": lambda dtype: torch.set_autocast_dtype("cuda", dtype),
-    }
-    vars(torch).update(replacements)
+    def get_autocast_gpu_dtype() -> torch.dtype:
+        return torch.get_autocast_dtype("cuda")
+
+    def set_autocast_gpu_dtype(dtype: torch.dtype) -> None:
+        torch.set_autocast_dtype("cuda", dtype)
+
+    builtins = torch.jit._builtins._get_builtin_table()  # type: ignore[no-untyped-call]
+    builtins[id(is_autocast_enabled)] = "aten::is_autocast_enabled"
+    for function in (
+        set_autocast_enabled,
+        is_autocast_enabled,
+        get_autocast_gpu_dtype,
+        set_autocast_gpu_dtype,
+    ):
+        vars(torch)[function.__name__] = function
 
 
 @functools.cache

@@ -20,8 +20,9 @@ def _watch_groups(module: Any) -> None:
     make_group, served = module._new_process_group_helper, set()
 
     def new_group(size: int, rank: int, ranks: Any, kind: Any, *args: Any, **kwargs: Any) -> Any:
-        if "nccl" in str(kind) or str(kind) == "undefined":  # the default for a GPU is NCCL
+        if "nccl" in str(kind):
             raise real_gpu_error("NCCL")
+        kind = module.Backend.GLOO if str(kind) == "undefined" else kind  # the caller has no wish
         for name in C._dispatch_get_registrations_for_dispatch_key(backend.KEY):
             if name.startswith("c10d::") and name not in served:
                 served.add(name)

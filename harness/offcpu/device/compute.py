@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from offcpu.device import cuda_only, dtypes, limits, novalues, precision, rng, state
+from offcpu.device import cuda_only, dtypes, limits, linalg, novalues, precision, rng, state
 from offcpu.device.backend import C, Kernel
 from offcpu.device.tensors import HOST_KEYS
 
@@ -17,7 +17,7 @@ _WITH_VALUES = (
     precision.round_inputs,
     limits.forgive_zero_divisors,
 )
-_ALWAYS = (dtypes.restrict, limits.restrict)
+_ALWAYS = (dtypes.restrict, limits.restrict, linalg.choose_as_cuda)
 _NUMBERS = (int, float, bool, complex)
 
 

@@ -45,7 +45,7 @@ def restrict(op: Any, run: Kernel) -> Kernel:
         if dtype in lacking:
             tensors = [value for value in args if isinstance(value, Tensor)]
             promoted = promotes and (
-                any(tensor.dtype is not dtype for tensor in tensors)
+                any(tensor.dtype not in (dtype, torch.bool) for tensor in tensors)
                 or (not dtype.is_floating_point and any(type(value) is float for value in args))
             )
             if not promoted and all(tensor.numel() for tensor in tensors):

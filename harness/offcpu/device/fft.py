@@ -16,6 +16,20 @@ def install() -> None:
     for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
         for dimensions in ("", "2", "n"):
             backend.replace_composite(f"fft_{kind}{dimensions}", _kernel(f"fft_{kind}{dimensions}"))
+    _keep_no_plans()
+
+
+def _keep_no_plans() -> None:
+    """`torch.backends.cuda.cufft_plan_cache`, which stays empty."""
+    limits: dict[int, int] = {}
+    plans: dict[str, Kernel] = {
+        "_cufft_get_plan_cache_size": lambda index: 0,
+        "_cufft_get_plan_cache_max_size": lambda index: limits.get(index, 4096),
+        "_cufft_set_plan_cache_max_size": limits.__setitem__,
+        "_cufft_clear_plan_cache": lambda index: None,
+    }
+    for name, kernel in plans.items():
+        backend.override(name, kernel, "CompositeImplicitAutograd")
 
 
 def _kernel(name: str) -> Kernel:

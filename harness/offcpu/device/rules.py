@@ -72,11 +72,7 @@ def generated(name: str, operands: list[Operand]) -> torch.device:
     base, _, overload = name.partition(".")
     checked = [o for o in operands if o.keyword and o.written]
     checked += [o for o in operands if not o.keyword]
-    if declared and declared.structured:
-        wrapper = name.replace(".", "_")
-    else:
-        wrapper = f"{overload}_{base}"
-        checked.sort(key=lambda o: o.name != "self")
+    wrapper = name.replace(".", "_") if declared and declared.structured else f"{overload}_{base}"
     for operand in checked:
         if operand.device != checked[0].device:
             raise RuntimeError(
@@ -154,21 +150,15 @@ def _index_put(name: str, operands: list[Operand]) -> torch.device:
 
 
 def _convolution(name: str, operands: list[Operand]) -> torch.device:
-    """The backend is picked by the input: the CPU's words are older than the GPU's."""
-    data = _named(operands, "input")
-    if data.tensor.is_cpu:
-        for other in _without(operands, "input", "grad_output"):
-            if not other.tensor.is_cpu:
-                raise RuntimeError(
-                    f"Input type ({data.tensor.type()}) and {other.name} type "
-                    f"({other.tensor.type()}) should be the same or input should be a MKLDNN "
-                    "tensor and weight is a dense tensor"
-                )
-    for other in _without(operands, "input", "grad_output"):
+    """The input picks the backend, and cuDNN has words of its own."""
+    data = _named(operands, "input").tensor
+    if data.is_cpu or not torch.backends.cudnn.enabled:
+        return generated("_slow_conv2d_forward", operands)
+    for other in _without(operands, "grad_output"):
         if other.tensor.is_cpu:
             raise RuntimeError(
-                f"Input type ({data.tensor.type()}) and {other.name} type "
-                f"({other.tensor.type()}) should be the same"
+                f"Input type ({data.type()}) and {other.name} type ({other.tensor.type()}) "
+                "should be the same"
             )
     return generated("cudnn_convolution", operands)
 
@@ -190,7 +180,7 @@ RULES: dict[str, Rule] = {
     "lerp": scalar_only_as("weight"),
     "addcmul": scalar_only_as("tensor2"),
     "addcdiv": same,
-    "binary_cross_entropy": same,
+    "binary_cross_entropy": scalar_only_as("weight"),
     "binomial": same,
     "mse_loss": same,
     "smooth_l1_loss": same,

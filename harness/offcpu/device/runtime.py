@@ -3,6 +3,7 @@
 torch's own Python code runs unchanged on top, so it checks arguments as it does with a real GPU.
 """
 
+import functools
 import os
 import uuid
 from dataclasses import dataclass
@@ -12,12 +13,12 @@ import torch
 
 from offcpu.device import backend, state
 from offcpu.device.backend import C, cuda_error
+from offcpu.device.outcomes import real_gpu_error
 
 _CUDA_VERSION = "12.8"  # what a CPU build claims; libraries parse it once CUDA is available
 _CUDNN_VERSION = 91002
 
 cuda: Any = torch.cuda
-_replaced: list[Any] = []  # torch's kernels for `to`, once we stand in front of them
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,16 @@ def install() -> None:
         _accelerator_exchangeDevice=lambda index: _exchange(index),
         _accelerator_maybeExchangeDevice=lambda index: _exchange(index),
         _accelerator_synchronizeDevice=cuda.synchronize,
-        **_setting("_cuda_get_sync_debug_mode", "_cuda_set_sync_debug_mode", 0),
+        _cuda_get_sync_debug_mode=lambda: 0,
+        _cuda_set_sync_debug_mode=_set_sync_debug_mode,
+        **_setting(
+            "_get_linalg_preferred_backend",
+            "_set_linalg_preferred_backend",
+            C._LinalgBackend.Default,
+        ),
+        **_setting(
+            "_get_blas_preferred_backend", "_set_blas_preferred_backend", C._BlasBackend.Cublas
+        ),
         **_setting("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit", 10),
     )
     vars(cuda).update(
@@ -133,6 +143,11 @@ def _setting(getter: str, setter: str, value: Any) -> dict[str, Any]:
     return {getter: lambda: held[0], setter: lambda new: held.__setitem__(0, new)}
 
 
+def _set_sync_debug_mode(level: int) -> None:
+    if level:
+        raise real_gpu_error("watching for synchronizations")
+
+
 def _count() -> int:
     """Like CUDA, heed CUDA_VISIBLE_DEVICES until the first use."""
     if cuda._initialized:
@@ -168,8 +183,8 @@ def _current() -> int:
 
 def _set_device(index: int) -> None:
     checked_card(index)
-    if index and not _replaced:
-        _replaced.extend(map(_resolve_bare_cuda, ("to.device", "to.dtype_layout")))
+    if index:
+        resolve_bare_cuda()
     state.thread.device = index
 
 
@@ -186,8 +201,17 @@ def _maybe_exchange(index: int) -> int:
     return _exchange(index)
 
 
-def _resolve_bare_cuda(name: str) -> Any:
-    """In C++ the current device is always 0. Once that is untrue, `to("cuda")` needs telling."""
+@functools.cache
+def resolve_bare_cuda() -> None:
+    """Tell `to("cuda")` the current device, which C++ takes to be 0.
+
+    This slows every `to`, on the CPU as well, so it waits until something needs it.
+    """
+    for name in ("to.device", "to.dtype_layout"):
+        _resolve_in(name)
+
+
+def _resolve_in(name: str) -> None:
     original = torch.library.get_kernel(backend.operator(name), "CPU")
 
     def resolved(value: Any) -> Any:
@@ -199,7 +223,6 @@ def _resolve_bare_cuda(name: str) -> Any:
         return original.call_boxed(keys, *map(resolved, args), **named)
 
     backend.override(name, to, "CompositeImplicitAutograd", with_keyset=True)
-    return original
 
 
 def _properties(index: int) -> DeviceProperties:
