@@ -31,6 +31,23 @@ torch.ones(1, device="cuda")
     assert "RuntimeError: No CUDA GPUs are available" in done.stderr
 
 
+def test_asking_whether_cuda_is_available_spoils_a_fork():
+    code = """
+import os, torch
+for ask in (torch.cuda.device_count, torch.cuda.is_available):
+    ask()
+    if not os.fork():
+        try:
+            os.write(1, str(torch.ones(1, device="cuda").device).encode() + b"\\n")
+        except RuntimeError as error:
+            os.write(1, str(error).encode())
+        os._exit(0)
+    os.wait()
+"""
+    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert output.startswith("cuda:0\nCannot re-initialize CUDA in forked subprocess")
+
+
 def test_spawned_process_shares_a_gpu_tensor():
     x = torch.zeros(2, device="cuda")
     child = torch.multiprocessing.get_context("spawn").Process(

@@ -12,7 +12,7 @@ SUITES = "tests/device/suites"
 
 
 def run(tmp_path, *args):
-    """The passed, the skipped and the failed, by name."""
+    """Run a pytest in which nothing may fail; name the tests that passed, and those skipped."""
     report = tmp_path / "report.xml"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
     done = subprocess.run([*command, f"--junitxml={report}", *args], cwd=ROOT, check=False)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from offcpu.device import table
 from offcpu.device.rules import family
+from offcpu.device.schemas import declarations
 from tools.sweep import answers
 from tools.sweep.questions import DTYPES
 
@@ -22,7 +23,10 @@ def facts(recorded: answers.Answers) -> set[Fact]:
         if pair and (question in DTYPES or question == "deterministic"):
             seen[family(name), question].add(_lesson(question, *pair))
     found = set()
+    with_kernels = {family(name) for name, d in declarations().items() if "CUDA" in d.keys}
     for (name, question), lessons in seen.items():
+        if name not in with_kernels:  # a composite: its parts decide
+            continue
         lessons -= {("", "")}
         if ("has", "") in lessons:  # it is only heeded once the CPU has refused
             lessons = {("has", "")}

@@ -15,6 +15,8 @@ EXCEPTIONS = {
     "to": "its samples name their own devices",
     "linalg.lstsq": "CUDA has only the `gels` driver",
     "linalg.lstsq.grad_oriented": "CUDA has only the `gels` driver",
+    "native_batch_norm": "in meta, evaluation saves statistics as CUDA does and the CPU does not",
+    "_native_batch_norm_legit": "as native_batch_norm",
     "sparse.mm.reduce": "CUDA has no kernel for it, although OpInfo lists dtypes",
 }
 _UNINITIALISED = ("empty", "new_empty")

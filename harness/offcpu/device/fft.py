@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from offcpu.device import backend, state
+from offcpu.device import backend, state, table
 from offcpu.device.backend import Kernel
 
 _WIDER = {torch.float16: torch.float32, torch.complex32: torch.complex64}
@@ -32,8 +32,14 @@ def _keep_no_plans() -> None:
         backend.override(name, kernel, "CompositeImplicitAutograd")
 
 
+def _takes_bfloat16() -> bool:
+    return any("bfloat16" in row.dtypes for row in table.lookup("_fft_r2c", "has"))
+
+
 def _kernel(name: str) -> Kernel:
     def transform(signal: Tensor, *args: Any) -> Any:
+        if signal.dtype is torch.bfloat16 and _takes_bfloat16():
+            signal = signal.float()
         if signal.dtype not in _WIDER:
             return backend.composite(name, signal, *args)
         state.thread.half_fft = True  # `limits` then holds the sizes to cuFFT's rule

@@ -33,6 +33,7 @@ def install() -> None:
         return
     for name, answer in _ASSUMED.items():
         backend.register(name, _assuming(answer))
+    backend.register("_linalg_check_errors", lambda *args, **kwargs: None)  # assume that it worked
     compare_values, show = TensorLikePair._compare_values, torch._tensor_str._str
 
     def compare_if_known(pair: Any, actual: Tensor, expected: Tensor) -> None:
@@ -97,7 +98,6 @@ def item(host: Tensor) -> Any:
     answer = getattr(host.untyped_storage(), "assumed", None)
     if answer is None:
         raise stop("Tensor.item(), bool() or the like")
-    _count_read()
     return answer
 
 

@@ -3,6 +3,7 @@
 TorchScript, DataLoader workers and torch.compile keep only an error's text, so the text decides.
 """
 
+import dis
 import re
 from collections.abc import Iterator
 
@@ -10,6 +11,12 @@ from offcpu.errors import NeedsRealGPU, NeedsValues
 
 _REAL_GPU = "can't be simulated and needs a real GPU"
 _NO_VALUES = "meta mode has no values"
+# What an extension, or torch's own C++, says when it finds that our device isn't CUDA.
+_WANTS_THE_DRIVER = re.compile(
+    r"must be (a|on) CUDA|Expected \S+is_cuda\(\) to be true|[Nn]ot compiled with (GPU|CUDA)"
+    r"|Found no NVIDIA driver|driver version is insufficient|without ATen_cuda library"
+    r"|not linked with support for cuda"
+)
 
 
 def real_gpu_error(what: str) -> NeedsRealGPU:
@@ -27,12 +34,23 @@ def needs_real_gpu(error: BaseException) -> str | None:
             return match[1]
         if isinstance(link, NeedsRealGPU):
             return str(link)
+        if _WANTS_THE_DRIVER.search(str(link)) and _raised_in_compiled_code(link):
+            return "compiled CUDA code"
     return None
 
 
 def needs_values(error: BaseException) -> bool:
     """Whether `error` was raised because meta mode has no data."""
     return any(isinstance(link, NeedsValues) or _NO_VALUES in str(link) for link in _chain(error))
+
+
+def _raised_in_compiled_code(error: BaseException) -> bool:
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if trace is None:
+        return False
+    return trace.tb_frame.f_code.co_code[trace.tb_lasti] != dis.opmap["RAISE_VARARGS"]
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

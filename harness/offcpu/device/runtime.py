@@ -55,7 +55,7 @@ def install() -> None:
         _has_cuda=True,
         _has_cudnn=True,
         _cuda_init=_start,
-        _cuda_getDeviceCount=_count,
+        _cuda_getDeviceCount=_count_through_driver,
         _cuda_getDevice=_current,
         _cuda_setDevice=_set_device,
         _cuda_exchangeDevice=_exchange,
@@ -94,8 +94,8 @@ def install() -> None:
         _is_in_bad_fork=C._cuda_isInBadFork,
         _exchange_device=_exchange,
         _maybe_exchange_device=_maybe_exchange,
-        _device_count_nvml=lambda: -1,
-        _device_count_amdsmi=lambda: -1,
+        _device_count_nvml=_count,
+        _device_count_amdsmi=_count,
         _get_device_properties=_properties,
         _CudaDeviceProperties=DeviceProperties,
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
@@ -160,14 +160,20 @@ def _count() -> int:
     return min(count, len(state.cards))
 
 
+def _count_through_driver() -> int:
+    """`is_available` wakes the driver, which is enough to spoil a fork. `device_count` doesn't."""
+    state.driver_awake = True
+    return _count()
+
+
 def _start() -> None:
     if not _count():
         raise RuntimeError("No CUDA GPUs are available")
-    del state.cards[_count() :]
+    del state.cards[_count_through_driver() :]
 
 
 def _after_fork() -> None:
-    state.bad_fork = cuda._initialized
+    state.bad_fork = state.driver_awake
 
 
 def checked_card(index: int) -> Any:

@@ -16,7 +16,8 @@ cards: list[Card] = []
 operations = 0
 value_reads = 0
 made_up_reads = 0  # in this test
-bad_fork = False  # this process was forked after CUDA had started
+driver_awake = False
+bad_fork = False  # this process was forked after the driver woke
 
 
 class _Thread(threading.local):

@@ -41,6 +41,7 @@ _REFUSED = {
         "_nccl_all_gather": "NCCL",
         "_nccl_reduce_scatter": "NCCL",
     },
+    "triton.backends.nvidia.driver": {"CudaUtils.__init__": "Triton's driver"},
     "triton.runtime.jit": {"JITFunction.run": "a Triton kernel"},
     "triton.runtime.autotuner": {"Autotuner.run": "a Triton kernel"},
 }

@@ -93,6 +93,7 @@ def test_errors_are_the_fake_devices(reads):
     assert not reads()
 
 
-def test_distributions_take_their_arguments_as_valid():
+def test_torchs_own_checks_of_values_are_taken_to_pass(reads):
     x = torch.zeros(2, device="cuda")
     assert torch.distributions.Normal(x, 1).log_prob(x).shape == (2,)
+    assert torch.linalg.inv(x.diag()).shape == (2, 2) and not reads()

@@ -65,6 +65,15 @@ def test_what_cannot_be_simulated_says_so(what, attempt):
     assert device.needs_real_gpu(RuntimeError(f"In a worker:\nNeedsRealGPU: {caught.value}"))
 
 
+def test_an_extension_that_checks_for_cuda_in_cpp_needs_a_real_gpu():
+    with pytest.raises(RuntimeError) as in_cpp:
+        torch._assert_scalar(False, "x must be a CUDA tensor")
+    with pytest.raises(RuntimeError) as in_python:
+        raise RuntimeError("x must be a CUDA tensor")
+    assert device.needs_real_gpu(in_cpp.value) == "compiled CUDA code"
+    assert device.needs_real_gpu(in_python.value) is None
+
+
 def ones():
     return torch.ones(1, 1, 1, 2, device="cuda")
 
