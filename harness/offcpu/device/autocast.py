@@ -23,7 +23,8 @@ Policy = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 def install() -> None:
     backend.register_fallback(torch.library.fallthrough_kernel, _KEY)
-    set_enabled, is_enabled = torch.set_autocast_enabled, torch.is_autocast_enabled
+    set_enabled: Kernel = torch.set_autocast_enabled
+    is_enabled = torch.is_autocast_enabled
 
     # Without a device, these mean torch's own CUDA.
     def set_autocast_enabled(*args: Any, **kwargs: Any) -> None:

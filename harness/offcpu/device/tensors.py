@@ -124,7 +124,8 @@ def on_one_gpu(args: tuple[Any, ...]) -> tuple[list[Any], Card | None]:
 
     It is for operators that take no lists of tensors, and never see a lazy conjugate or negation.
     """
-    hosts, card = [], None
+    hosts: list[Any] = []
+    card = None
     for value in args:
         if isinstance(value, Tensor):
             block = getattr(value.untyped_storage(), "block", None)
