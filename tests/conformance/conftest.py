@@ -7,6 +7,7 @@ passes on the CPU and fails on a GPU as its mark says; each `test_fixed` passes 
 import pytest
 import torch
 
+# Without a GPU only `reported/` runs, which shows that its bugs pass on the CPU.
 collect_ignore_glob = [] if torch.cuda.is_available() else ["test_*.py"]
 
 

@@ -34,12 +34,6 @@ def test_nothing_that_conforms_fails_in_meta(tmp_path):
     assert len(passed) > 150
 
 
-def test_reported_bugs_pass_on_the_cpu(tmp_path):
-    files = sorted((ROOT / "tests/conformance/reported").glob("test_*.py"))
-    passed, skipped = run(tmp_path, *files, "--device-mode=cpu")
-    assert len(passed) == 2 * len(files) > 0 and not skipped
-
-
 @pytest.mark.parametrize(
     "args",
     [

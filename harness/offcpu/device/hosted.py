@@ -20,7 +20,7 @@ _CPU_AUTOCAST = C.DispatchKeySet(C.DispatchKey.AutocastCPU)
 class Hosted:
     """An operator, given by name, that the host computes. `kernel` is what gets registered."""
 
-    __slots__ = ("conversion", "name", "op", "returned", "run", "usual", "written")
+    __slots__ = ("conversion", "name", "op", "returned", "run", "sees_bits", "usual", "written")
 
     def __init__(self, name: str, conversion: Conversion = STRIDED) -> None:
         self.name, self.conversion = name, conversion
@@ -31,6 +31,10 @@ class Hosted:
         op = backend.operator(self.name)
         self.written, self.returned = _aliasing(op)
         self.run = compute.on_host(op, self.conversion is STRIDED)
+        self.sees_bits = any(
+            C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+            for key in ("Conjugate", "Negative")
+        )
         self.op = op
         self.usual = self.conversion is STRIDED and _is_usual(op, self.written)
 
@@ -38,7 +42,7 @@ class Hosted:
         """A short cut for the usual call, which needs no rule and resizes nothing."""
         state.operations += 1
         if self.usual and not (_has_torch_function(args) or _autocast_is_on() or state.bad_fork):
-            hosts, card = on_one_gpu(args)
+            hosts, card = on_one_gpu(args, self.sees_bits)
             if card:
                 try:
                     result = self.run(*hosts, **kwargs)
@@ -91,10 +95,6 @@ def _is_usual(op: Any, written: list[Slot]) -> bool:
         and not any(
             "Tensor" in str(spec.type) and (spec.kwarg_only or "List" in str(spec.type))
             for spec in schema.arguments
-        )
-        and not any(
-            C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
-            for key in ("Conjugate", "Negative")
         )
     )
 

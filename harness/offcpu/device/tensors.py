@@ -119,10 +119,10 @@ def to_host(tensor: Tensor) -> Tensor:
     return block.tensor if layout == block.layout else view_of(block, layout)
 
 
-def on_one_gpu(args: tuple[Any, ...]) -> tuple[list[Any], Card | None]:
+def on_one_gpu(args: tuple[Any, ...], sees_bits: bool) -> tuple[list[Any], Card | None]:
     """`to_host` for the usual call: its arguments for the host and their GPU, if they share one.
 
-    It is for operators that take no lists of tensors, and never see a lazy conjugate or negation.
+    It is for operators that take no lists of tensors. Most never see a lazy conjugate or negation.
     """
     hosts: list[Any] = []
     card = None
@@ -130,6 +130,8 @@ def on_one_gpu(args: tuple[Any, ...]) -> tuple[list[Any], Card | None]:
         if isinstance(value, Tensor):
             block = getattr(value.untyped_storage(), "block", None)
             if block is None or (card is not None and card is not block.card):
+                return hosts, None
+            if sees_bits and (value.is_conj() or value.is_neg()):
                 return hosts, None
             card = block.card
             layout = value.dtype, value.shape, value.stride(), value.storage_offset()

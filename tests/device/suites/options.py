@@ -34,14 +34,15 @@ def test_peak_of_a_test_is_apart_from_the_users():
     assert device.activity().peak_memory < 2**20 <= torch.cuda.max_memory_allocated()
 
 
-def test_tf32_follows_torchs_flags(monkeypatch):
+def test_tf32_follows_torchs_flags(request):
     x = torch.full((1, 1), ALMOST_ONE, device="cuda")
     one = torch.ones_like(x)
     assert (x @ one).item() == ALMOST_ONE
     assert F.conv1d(x[None], one[None]).item() == 1
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         assert F.conv1d(x[None], one[None]).item() == ALMOST_ONE
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    torch.set_float32_matmul_precision("high")
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
     assert (x @ one).item() == 1
     assert F.linear(one * 0, one, x[0]).item() == ALMOST_ONE
     assert (x.double() @ one.double()).item() == (x.cpu() @ one.cpu()).item() == ALMOST_ONE
