@@ -6,7 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from offcpu.device import cuda_only, dtypes, limits, linalg, novalues, precision, rng, state
+from offcpu.device import (
+    cuda_only,
+    dtypes,
+    limits,
+    linalg,
+    novalues,
+    precision,
+    rng,
+    shapecache,
+    state,
+)
 from offcpu.device.backend import C, Kernel
 from offcpu.device.tensors import HOST_KEYS
 
@@ -29,7 +39,7 @@ def on_host(op: Any, strided: bool) -> Kernel:
         for layer in _WITH_VALUES:
             run = layer(op, run)
     else:
-        run = novalues.shapes_only(op, run)
+        run = shapecache.remembering(op, novalues.shapes_only(op, run))
     run = rng.draw_from_device(op, run)
     for layer in _ALWAYS if strided else ():
         run = layer(op, run)

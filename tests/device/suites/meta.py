@@ -82,6 +82,23 @@ def test_assert_close_checks_all_but_values(reads):
         torch.testing.assert_close(torch.zeros(2), torch.ones(2))
 
 
+def test_a_repeated_call_gives_a_new_tensor_of_its_own_kind():
+    x = torch.ones(2, 3, dtype=torch.int32, device="cuda")
+    for _ in range(2):
+        results = [x * 1, x * 1.0, x.T * 1, x.sum(0), x.sum(1), x.sum(1, dtype=torch.int8)]
+        assert [
+            (r.dtype.itemsize, r.is_floating_point(), r.shape, r.stride()) for r in results
+        ] == [
+            (4, False, (2, 3), (3, 1)),
+            (4, True, (2, 3), (3, 1)),
+            (4, False, (3, 2), (1, 3)),
+            (8, False, (3,), (1,)),
+            (8, False, (2,), (1,)),
+            (1, False, (2,), (1,)),
+        ]
+        results[0].resize_(100)
+
+
 def test_errors_are_the_fake_devices(reads):
     x = torch.ones(2, 3, device="cuda")
     with pytest.raises(RuntimeError, match="mat1 and mat2 shapes cannot be multiplied"):
