@@ -60,7 +60,8 @@ def check_values(args: argparse.Namespace) -> bool:
     fine = (values.SAME, values.RANDOM, values.NEEDS_VALUES)
     wrong = {key: verdict for key, verdict in found.items() if verdict not in fine}
     for (name, sample), verdict in wrong.items():
-        print(f"{name} {sample}: {values.EXCEPTIONS.get(name, verdict)}")
+        if name not in values.EXCEPTIONS:
+            print(f"{name} {sample}: {verdict}")
     tally = Counter(verdict if verdict in fine else "differ" for verdict in found.values())
     print(f"{len({name for name, _ in found})} operators, {len(found)} samples: {dict(tally)}")
     return bool(found) and {name for name, _ in wrong} <= values.EXCEPTIONS.keys()

@@ -46,6 +46,7 @@ def _verdict(op: Any, sample: Any) -> str:
     random = not torch.equal(torch.get_rng_state(), before) or "wrapper_set_seed" in (
         getattr(getattr(op.op, "__code__", None), "co_names", ())
     )
+    device.reset_peak()  # meta mode allows each test only so many copies to the CPU
     reads = device.activity().value_reads
     try:
         found = _results(op, sample, "cuda")

@@ -1,6 +1,7 @@
 """Dtypes for which only one of the CPU and CUDA has a kernel."""
 
 import builtins
+import itertools
 from typing import Any
 
 import torch
@@ -39,14 +40,16 @@ def restrict(op: Any, run: Kernel) -> Kernel:
     if not lacking:
         return run
     promotes = torch.Tag.pointwise in op.tags
+    operands = [str(spec.type) in ("Tensor", "number") for spec in op._schema.arguments]
 
     def run_if_cuda_can(*args: Any, **kwargs: Any) -> Any:
         dtype = _main_dtype(args)
         if dtype in lacking:
             tensors = [value for value in args if isinstance(value, Tensor)]
+            numbers = [type(value) for value in itertools.compress(args, operands)]
             promoted = promotes and (
                 any(tensor.dtype not in (dtype, torch.bool) for tensor in tensors)
-                or (not dtype.is_floating_point and any(type(value) is float for value in args))
+                or (not dtype.is_floating_point and float in numbers)
             )
             if not promoted and all(tensor.numel() for tensor in tensors):
                 error, _, text = lacking[dtype].partition(": ")
@@ -63,10 +66,10 @@ def widen(op: Any, run: Kernel) -> Kernel:
         return run
 
     def run_widened(*args: Any, **kwargs: Any) -> Any:
-        dtype = _main_dtype(args)
         try:
             return run(*args, **kwargs)
         except RuntimeError as error:
+            dtype = _main_dtype(args)
             if dtype not in only_on_cuda:
                 raise
             refusal = error
