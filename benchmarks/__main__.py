@@ -1,9 +1,9 @@
-"""python -m benchmarks [device] [suites] [report]"""
+"""python -m benchmarks [device] [suites] [report] [lists]"""
 
 import argparse
 import importlib
 
-GROUPS = ("device", "suites", "report")
+GROUPS = ("device", "suites", "report", "lists")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; or all")

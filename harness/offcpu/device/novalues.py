@@ -41,8 +41,9 @@ def install() -> None:
             compare_values(pair, actual, expected)
 
     def show_without_values(tensor: Tensor, *, tensor_contents: str | None = None) -> str:
-        if tensor.is_cuda and tensor_contents is None and tensor.layout is torch.strided:
-            tensor_contents = f"..., size={tuple(tensor.shape)}"
+        if tensor.is_cuda and tensor_contents is None:
+            dense = tensor.layout is torch.strided and not tensor.is_nested
+            tensor_contents = f"..., size={tuple(tensor.shape)}" if dense else "..."
             if not _in_debug_display():
                 _count_read()
         return str(show(tensor, tensor_contents=tensor_contents))  # type: ignore[no-untyped-call]

@@ -1,5 +1,7 @@
 """Run in meta mode."""
 
+import reprlib
+
 import psutil
 import pytest
 import torch
@@ -58,10 +60,9 @@ def test_reads_that_go_on_are_counted(read, reads):
     assert reads()
 
 
-def test_a_debugging_display_is_no_read(reads):
-    import reprlib
-
-    assert reprlib.repr(torch.ones(2, device="cuda")).startswith("tensor(...") and not reads()
+@pytest.mark.parametrize("tensor", [torch.ones(2), torch.ones(2).to_sparse()])
+def test_a_debugging_display_is_no_read(reads, tensor):
+    assert reprlib.repr(tensor.cuda()).startswith("tensor(...") and not reads()
 
 
 def test_a_loop_on_made_up_values_ends():
