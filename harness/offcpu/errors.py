@@ -1,4 +1,6 @@
-"""The errors that offcpu raises on purpose."""
+"""The errors that offcpu raises on purpose, and how to look behind a wrapped one."""
+
+from collections.abc import Iterator
 
 
 class UsageError(Exception):
@@ -15,3 +17,12 @@ class NeedsValues(RuntimeError):
 
 class NeedsRealGPU(RuntimeError):
     """The simulated device was asked for something that only a real GPU can do."""
+
+
+def chain(error: BaseException | None) -> Iterator[BaseException]:
+    """`error`, then each error that led to it."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__

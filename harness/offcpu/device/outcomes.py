@@ -5,9 +5,8 @@ TorchScript, DataLoader workers and torch.compile keep only an error's text, so 
 
 import dis
 import re
-from collections.abc import Iterator
 
-from offcpu.errors import NeedsRealGPU, NeedsValues
+from offcpu.errors import NeedsRealGPU, NeedsValues, chain
 
 _REAL_GPU = "can't be simulated and needs a real GPU"
 _NO_VALUES = "meta mode has no values"
@@ -29,7 +28,7 @@ def no_values_error(what: str) -> NeedsValues:
 
 def needs_real_gpu(error: BaseException) -> str | None:
     """What couldn't be simulated, if that is why `error` was raised."""
-    for link in _chain(error):
+    for link in chain(error):
         if match := re.search(rf"(?:.*(?:Error|GPU): )?(.+?) {_REAL_GPU}", str(link)):
             return match[1]
         if isinstance(link, NeedsRealGPU):
@@ -41,7 +40,7 @@ def needs_real_gpu(error: BaseException) -> str | None:
 
 def needs_values(error: BaseException) -> bool:
     """Whether `error` was raised because meta mode has no data."""
-    return any(isinstance(link, NeedsValues) or _NO_VALUES in str(link) for link in _chain(error))
+    return any(isinstance(link, NeedsValues) or _NO_VALUES in str(link) for link in chain(error))
 
 
 def _raised_in_compiled_code(error: BaseException) -> bool:
@@ -51,11 +50,3 @@ def _raised_in_compiled_code(error: BaseException) -> bool:
     if trace is None:
         return False
     return trace.tb_frame.f_code.co_code[trace.tb_lasti] != dis.opmap["RAISE_VARARGS"]
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__

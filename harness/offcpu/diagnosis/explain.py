@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from offcpu.diagnosis import kinds, places, syntax
 from offcpu.diagnosis.places import Place, Stop, UserCode
+from offcpu.errors import chain
 from offcpu.records import Finding
 
 _MOST_STRAYS = 4  # each takes a search of the frames
@@ -38,7 +39,7 @@ def members(error: BaseException) -> Iterator[BaseException]:
 def stops_of(error: BaseException, reading: kinds.Reading) -> list[Stop]:
     """The frames down to the error that was read, through those of the errors that wrap it."""
     stops: list[Stop] = []
-    for link in kinds.chain(error):
+    for link in chain(error):
         inner = places.raised_through(link)
         frames = [stop.frame for stop in stops]
         if inner and inner[0].frame in frames:  # the frame that caught it

@@ -1,8 +1,9 @@
 """The kinds of failure, told apart by the words that torch uses on CUDA."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
+
+from offcpu.errors import chain
 
 MISMATCH = "device-mismatch"
 NUMPY = "numpy-conversion"
@@ -147,15 +148,6 @@ def read(error: BaseException) -> Reading:
             break
     kind = WRONG_VALUES if isinstance(error, AssertionError) else OTHER
     return Reading(error, kind, text_of(error).partition("\n")[0][:_LONGEST_LINE])
-
-
-def chain(error: BaseException | None) -> Iterator[BaseException]:
-    """`error`, then each error that led to it."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 def text_of(error: BaseException) -> str:

@@ -14,6 +14,7 @@ from offcpu.diagnosis.history import Operand
 from offcpu.diagnosis.places import Place, Stop, UserCode
 from offcpu.diagnosis.recording import Recording
 from offcpu.diagnosis.repairs import Repair
+from offcpu.errors import chain
 from offcpu.records import Finding
 
 Lines = tuple[Place, ...]  # the user's running lines, outermost first
@@ -32,7 +33,7 @@ class _LetThrough(NamedTuple):
 
     def became(self, error: BaseException, met: set[Place | None]) -> bool:
         """Whether `error`, which came through the lines `met`, is this one or stands for it."""
-        if any(link is self.error for link in kinds.chain(error)):
+        if any(link is self.error for link in chain(error)):
             return True
         # DataParallel raises a new error with the old one's words, and TorchScript one without.
         said = kinds.read(error).kind == self.kind or "TorchScript inter" in kinds.text_of(error)
