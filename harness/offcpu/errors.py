@@ -1,4 +1,4 @@
-"""The errors that offcpu raises on purpose, and how to look behind a wrapped one."""
+"""The errors that offcpu raises on purpose, and how to read anyone else's."""
 
 from collections.abc import Iterator
 
@@ -25,4 +25,12 @@ def chain(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         yield error
-        error = error.__cause__ or error.__context__
+        error = error.__context__ if error.__cause__ is None else error.__cause__
+
+
+def words_of(error: BaseException) -> str:
+    """`str(error)`, or nothing where that raises: one odd error mustn't end a whole run."""
+    try:
+        return str(error)
+    except Exception:
+        return ""

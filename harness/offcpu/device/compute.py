@@ -14,6 +14,7 @@ from offcpu.device import (
     novalues,
     precision,
     rng,
+    rules,
     shapecache,
     state,
 )
@@ -33,7 +34,7 @@ _NUMBERS = (int, float, bool, complex)
 
 def on_host(op: Any, strided: bool) -> Kernel:
     """The function that takes `op`'s arguments as host tensors and returns host tensors."""
-    name = op.name().removeprefix("aten::")
+    name = rules.name_of(op)
     run = cuda_only.KERNELS.get(name) or _direct(op, strided)
     if state.values:
         for layer in _WITH_VALUES:

@@ -22,7 +22,7 @@ _NARROW_RESULT = {torch.float32: torch.float16, torch.complex64: torch.complex32
 
 
 def _listed(op: Any, kind: str) -> dict[torch.dtype, str]:
-    rows = table.lookup(rules.family(op.name().removeprefix("aten::")), kind)
+    rows = table.lookup(rules.family(rules.name_of(op)), kind)
     return {getattr(torch, dtype): row.detail for row in rows for dtype in row.dtypes}
 
 

@@ -35,7 +35,7 @@ _DIVISIONS = ("div", "floor_divide", "fmod", "remainder")
 
 
 def restrict(op: Any, run: Kernel) -> Kernel:
-    family = rules.family(op.name().removeprefix("aten::"))
+    family = rules.family(rules.name_of(op))
     check = _CHECKS.get(family)
     kernel, applies = _SOMETIMES_NONDETERMINISTIC.get(family, ("", lambda a: True))
     kernel = kernel or next((row.detail for row in table.lookup(family, "nondeterministic")), "")
@@ -123,7 +123,7 @@ _CHECKS: dict[str, Callable[[Arguments], None]] = {
 
 def forgive_zero_divisors(op: Any, run: Kernel) -> Kernel:
     """Integer division by zero raises on the CPU, and gives an arbitrary number on a GPU."""
-    if rules.family(op.name().removeprefix("aten::")) not in _DIVISIONS:
+    if rules.family(rules.name_of(op)) not in _DIVISIONS:
         return run
 
     def divide(dividend: Any, divisor: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ from offcpu.device.outcomes import real_gpu_error
 
 
 def choose_as_cuda(op: Any, run: Kernel) -> Kernel:
-    adapt = _ADAPTERS.get(rules.family(op.name().removeprefix("aten::")))
+    adapt = _ADAPTERS.get(rules.family(rules.name_of(op)))
     return (lambda *args, **kwargs: run(*args, **adapt(**kwargs))) if adapt else run
 
 

@@ -6,7 +6,7 @@ TorchScript, DataLoader workers and torch.compile keep only an error's text, so 
 import dis
 import re
 
-from offcpu.errors import NeedsRealGPU, NeedsValues, chain
+from offcpu.errors import NeedsRealGPU, NeedsValues, chain, words_of
 
 _REAL_GPU = "can't be simulated and needs a real GPU"
 _NO_VALUES = "meta mode has no values"
@@ -29,18 +29,19 @@ def no_values_error(what: str) -> NeedsValues:
 def needs_real_gpu(error: BaseException) -> str | None:
     """What couldn't be simulated, if that is why `error` was raised."""
     for link in chain(error):
-        if match := re.search(rf"(?:.*(?:Error|GPU): )?(.+?) {_REAL_GPU}", str(link)):
+        said = words_of(link)
+        if match := re.search(rf"(?:.*(?:Error|GPU): )?(.+?) {_REAL_GPU}", said):
             return match[1]
         if isinstance(link, NeedsRealGPU):
-            return str(link)
-        if _WANTS_THE_DRIVER.search(str(link)) and _raised_in_compiled_code(link):
+            return said
+        if _WANTS_THE_DRIVER.search(said) and _raised_in_compiled_code(link):
             return "compiled CUDA code"
     return None
 
 
 def needs_values(error: BaseException) -> bool:
     """Whether `error` was raised because meta mode has no data."""
-    return any(isinstance(link, NeedsValues) or _NO_VALUES in str(link) for link in chain(error))
+    return any(isinstance(e, NeedsValues) or _NO_VALUES in words_of(e) for e in chain(error))
 
 
 def _raised_in_compiled_code(error: BaseException) -> bool:

@@ -24,7 +24,7 @@ _DROPPED_BITS = 13
 
 
 def round_inputs(op: Any, run: Kernel) -> Kernel:
-    family = rules.family(op.name().removeprefix("aten::"))
+    family = rules.family(rules.name_of(op))
     if not state.round_to_tf32 or family not in _ROUNDED:
         return run
     flag, positions = _ROUNDED[family]

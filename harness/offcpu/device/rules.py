@@ -33,11 +33,17 @@ Rule = Callable[[str, list[Operand]], torch.device]
 
 def place(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.device:
     """Apply CUDA's rule for the operator `op` to a call that spans devices."""
-    name = op.name().removeprefix("aten::")
+    name = name_of(op)
     declared = declarations().get(name)
     default = generated if declared is None or declared.checked else iterator
     rule = RULES.get(name) or RULES.get(family(name), default)
     return rule(name, list(_operands(op, args, kwargs)))
+
+
+def name_of(op: Any) -> str:
+    """`add.Tensor` for an operator of aten; those of other libraries keep their namespace."""
+    name: str = op.name()
+    return name.removeprefix("aten::")
 
 
 def family(name: str) -> str:

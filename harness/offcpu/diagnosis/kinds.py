@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from offcpu.errors import chain
+from offcpu.errors import chain, words_of
 
 MISMATCH = "device-mismatch"
 NUMPY = "numpy-conversion"
@@ -151,10 +151,7 @@ def read(error: BaseException) -> Reading:
 
 
 def text_of(error: BaseException) -> str:
-    try:
-        said = str(error).strip()
-    except Exception:
-        said = ""
+    said = words_of(error).strip()
     if len(said) > _LONGEST:  # a wrapped error comes last
         said = f"{said[: _LONGEST // 2]}\n{said[-_LONGEST // 2 :]}"
     return f"{type(error).__name__}: {said}" if said else type(error).__name__

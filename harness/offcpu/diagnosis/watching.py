@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from offcpu.diagnosis.calls import Call, tensors_in
 from offcpu.diagnosis.tracer import Tracer
+from offcpu.errors import words_of
 
 _INPUTS = "offcpu.inputs"  # in the metadata of a custom Function's node: its inputs' devices
 _MOST_REPAIRS = 16  # of one call
@@ -61,7 +62,8 @@ class _Functions(TorchFunctionMode):
                 result = call.run()
         except Exception as error:
             # Backward can't be repeated, unless it was refused the gradients to start from.
-            begun = call.function in _BACKWARD and not str(error).startswith("invalid gradient")
+            refused = words_of(error).startswith("invalid gradient")
+            begun = call.function in _BACKWARD and not refused
             with _unwatched():
                 repair = self._tracer.repair(call, error) if repairs and not begun else None
             if repair is None:

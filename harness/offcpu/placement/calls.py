@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.nn import Module, Parameter
 
+from offcpu.errors import words_of
 from offcpu.placement import generators, marks, naming, operations, results, state, values
 from offcpu.placement.marks import Mark
 from offcpu.placement.state import Caller
@@ -160,7 +161,7 @@ def _attempt(caller: Caller, function: Function, args: Any, kwargs: Any) -> Any:
     try:
         return state.call(caller, function, args, kwargs)
     except (RuntimeError, TypeError) as error:
-        if not _WANTS_CPU.search(str(error)):
+        if not _WANTS_CPU.search(words_of(error)):
             raise
         failure = error
     choices = [
@@ -175,7 +176,7 @@ def _attempt(caller: Caller, function: Function, args: Any, kwargs: Any) -> Any:
         try:
             return state.call(caller, function, copies.of(args), copies.of(kwargs))
         except Exception as error:
-            if len(choices) == 1 and not _WANTS_CPU.search(str(error)):
+            if len(choices) == 1 and not _WANTS_CPU.search(words_of(error)):
                 raise  # it got further
     raise failure
 

@@ -6,6 +6,8 @@ from typing import Any
 import pytest
 
 from offcpu.diagnosis.explain import members
+from offcpu.diagnosis.kinds import text_of
+from offcpu.errors import words_of
 from offcpu.modes import SIMULATED
 from offcpu.plugin import marks
 from offcpu.plugin.findings import findings_for
@@ -75,10 +77,10 @@ class Judge:
         facts = evidence(report)
         if excinfo and self._mode != "cpu":
             facts["findings"] = [as_dict(f) for f in findings_for(collector, excinfo)]
-        if isinstance(error, pytest.Collector.CollectError) and error.__cause__:
+        if isinstance(error, pytest.Collector.CollectError) and error.__cause__ is not None:
             error = error.__cause__
         if error is not None:
-            facts["message"] = shorten(f"{type(error).__name__}: {error}", _LONGEST_MESSAGE)
+            facts["message"] = shorten(text_of(error), _LONGEST_MESSAGE)
         if entries:
             _skip(report, collector, f"expected to fail: {entries[0].reason or entries[0].place}")
             facts["outcome"] = "xfailed"
@@ -90,14 +92,14 @@ class Judge:
             return None
         from offcpu import device
 
-        errors = list(members(error)) if error else []
+        errors = [] if error is None else list(members(error))
         missing = [device.needs_real_gpu(e) for e in errors]
         if missing and all(missing):
             return {"outcome": "skipped", "reason": f"needs a real GPU: {missing[0]}"}
         if self._mode != "meta":
             return None
         if errors and all(map(device.needs_values, errors)):
-            return _needs_values(str(errors[0]).strip().partition("\n")[0])
+            return _needs_values(words_of(errors[0]).strip().partition("\n")[0])
         return _needs_values("it failed after reading some") if read_values else None
 
 
