@@ -87,3 +87,8 @@ def test_custom_function_casts_its_inputs():
 
     with torch.autocast("cuda"):
         assert Widened.apply(torch.ones(2, 2, device="cuda").half()).dtype == torch.float32
+
+
+def test_trace_is_summed_in_float32():
+    with torch.autocast("cuda"):
+        assert torch.eye(3, device="cuda").half().trace().dtype is torch.float32

@@ -76,3 +76,10 @@ def test_linear_algebra_drivers():
     assert torch.linalg.lstsq(a, a).rank.numel() == 0
     with pytest.raises(RuntimeError, match="other than `gels` is not supported on CUDA"):
         torch.linalg.lstsq(a, a, driver="gelsd")
+
+
+def test_a_scalar_tensor_doesnt_promote_past_a_missing_kernel():
+    half = torch.ones(3, device="cuda").half()
+    assert torch.igamma(half, torch.ones(3, device="cuda")).dtype is torch.float32
+    with pytest.raises(NotImplementedError, match="not implemented for 'Half'"):
+        torch.igamma(half, torch.ones((), device="cuda"))

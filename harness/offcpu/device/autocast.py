@@ -66,7 +66,7 @@ def policies() -> dict[str, Policy]:
     except OSError as error:
         raise UnsupportedTorch(f"this torch came without its autocast policies: {error}") from error
     lists = dict(re.findall(r"^#define AT_FORALL_(\w+)\(_\)(.*)", header, re.MULTILINE))
-    found: dict[str, Policy] = {"binary_cross_entropy": _banned, "_cudnn_rnn": _half}
+    found = dict(_UNLISTED)
     for title, policy in _LISTS.items():
         for base, overload in re.findall(r"\b_\((\w+)(?:, (\w+))?\)", lists[title]):
             found[f"{base}.{overload}".rstrip(".")] = policy
@@ -137,6 +137,11 @@ def _banned(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     )
 
 
+_UNLISTED: dict[str, Policy] = {
+    "binary_cross_entropy": _banned,
+    "_cudnn_rnn": _half,
+    "trace": _float32,  # CUDA's kernel calls `sum`, whose policy this is
+}
 _LISTS: dict[str, Policy] = {
     "LOWER_PRECISION_FP": _lower,
     "FP32": _float32,

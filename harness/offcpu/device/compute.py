@@ -17,6 +17,7 @@ from offcpu.device import (
     rules,
     shapecache,
     state,
+    strides,
 )
 from offcpu.device.backend import C, Kernel
 from offcpu.device.tensors import HOST_KEYS
@@ -28,7 +29,7 @@ _WITH_VALUES = (
     precision.round_inputs,
     limits.forgive_zero_divisors,
 )
-_ALWAYS = (dtypes.restrict, limits.restrict, linalg.choose_as_cuda)
+_ALWAYS = (dtypes.restrict, limits.restrict, linalg.choose_as_cuda, strides.lay_out_as_cuda)
 _NUMBERS = (int, float, bool, complex)
 
 

@@ -48,7 +48,7 @@ def restrict(op: Any, run: Kernel) -> Kernel:
             tensors = [value for value in args if isinstance(value, Tensor)]
             numbers = [type(value) for value in itertools.compress(args, operands)]
             promoted = promotes and (
-                any(tensor.dtype not in (dtype, torch.bool) for tensor in tensors)
+                any(torch.result_type(tensors[0], other) is not dtype for other in tensors)
                 or (not dtype.is_floating_point and float in numbers)
             )
             if not promoted and all(tensor.numel() for tensor in tensors):
