@@ -89,6 +89,12 @@ class Project:
 
 
 @pytest.fixture(scope="session")
+def mode():
+    """Set OFFCPU_TEST_MODE=cuda to run the tests that take this on a real GPU."""
+    return os.environ.get("OFFCPU_TEST_MODE", "fake")
+
+
+@pytest.fixture(scope="session")
 def make_project(tmp_path_factory):
     """Takes the project's files, as text by path."""
     return lambda files: Project(Path(tmp_path_factory.mktemp("project")), files)

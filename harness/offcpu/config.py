@@ -5,7 +5,6 @@ import math
 import os
 import re
 import shlex
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,12 +13,7 @@ from typing import Any, NamedTuple
 from offcpu.errors import UsageError
 from offcpu.modes import MODES
 from offcpu.sizes import parse_size
-from offcpu.text import read_text, unknown
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from offcpu.text import parse_toml, read_text, unknown
 
 
 class Shard(NamedTuple):
@@ -121,11 +115,8 @@ def parse_mode(name: str) -> str:
 
 
 def _read_table(file: Path) -> object:
-    text = read_text(file, str(file)).lstrip("\ufeff")
-    try:
-        tools = tomllib.loads(re.sub("\r\n?", "\n", text)).get("tool", {})
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{file}: {error}") from error
+    text = re.sub("\r\n?", "\n", read_text(file, str(file)))
+    tools = parse_toml(text, file).get("tool", {})
     if not isinstance(tools, dict):
         return {}
     for name in tools:

@@ -14,6 +14,7 @@ FORMAT = 1
 RUN_PROPERTY = "offcpu.run"
 ID_PROPERTY = "offcpu.id"
 CELL_PROPERTY = "offcpu.cell"
+FAILING = frozenset({"failed", "error", "crashed"})  # of a cell's outcomes
 
 
 @dataclass(slots=True)

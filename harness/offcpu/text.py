@@ -2,10 +2,17 @@
 
 import codecs
 import difflib
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from offcpu.errors import UsageError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -35,6 +42,14 @@ def read_text(path: Path, shown: str) -> str:
             return text
         line = text.count("\n", 0, text.index("\0")) + 1
     raise UsageError(f"{shown}:{line}: this line isn't UTF-8 text; save the file as UTF-8")
+
+
+def parse_toml(text: str, file: Path) -> dict[str, Any]:
+    """The tables in `text`, which came from `file`."""
+    try:
+        return tomllib.loads(text.lstrip("\ufeff"))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{file}: {error}") from error
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> str:

@@ -1,6 +1,5 @@
 """Projects whose tests go wrong on a GPU. OFFCPU_TEST_MODE=cuda runs them on a real one."""
 
-import os
 import re
 from pathlib import Path
 
@@ -37,11 +36,6 @@ class Run:
 
     def label(self, place):
         return self._labels.get(place, place)
-
-
-@pytest.fixture(scope="session")
-def mode():
-    return os.environ.get("OFFCPU_TEST_MODE", "fake")
 
 
 @pytest.fixture(scope="session")

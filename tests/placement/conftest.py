@@ -1,16 +1,9 @@
-import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 collect_ignore = ["project"]
-
-
-@pytest.fixture(scope="session")
-def mode():
-    """Set OFFCPU_TEST_MODE=cuda to run these tests on a real GPU."""
-    return os.environ.get("OFFCPU_TEST_MODE", "fake")
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from offcpu.device.rules import name_of
 from offcpu.device.schemas import declarations
 from tools.sweep import opinfo
 
@@ -26,7 +27,7 @@ class _Listener(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        name = op.name().removeprefix("aten::")
+        name = name_of(op)
         leaves = tree_leaves((args, kwargs))
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         usable = (

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from offcpu.device.backend import operator
 from tools.sweep.harvest import Call
 from tools.sweep.workers import CRASHED, StartAfresh
 
@@ -19,8 +20,7 @@ SIDES = "\t"  # between the GPU's answer and the CPU's
 
 def ask(name: str, calls: dict[str, Call]) -> Iterator[tuple[str, str]]:
     """Yield each question about an overload, with the GPU's answer and the CPU's."""
-    base, _, overload = name.partition(".")
-    op = getattr(getattr(torch.ops.aten, base), overload or "default")
+    op = operator(name)
     for signature, call in calls.items():
         leaves, spec = tree_flatten(call)
         for question, varied, devices in _variations(leaves):

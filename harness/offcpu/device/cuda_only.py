@@ -20,7 +20,7 @@ def host_version(name: str) -> Callable[[Kernel], Kernel]:
     return add
 
 
-def _with_out_dtype(product: Any, operands: int) -> Kernel:
+def _with_out_dtype(product: Any) -> Kernel:
     def run(*args: Any, out: Tensor | None = None, **scales: Any) -> Tensor:
         *tensors, dtype = args
         given = tensors[-1].dtype
@@ -28,15 +28,15 @@ def _with_out_dtype(product: Any, operands: int) -> Kernel:
             raise RuntimeError(
                 "out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs"
             )
-        result: Tensor = product(*(t.to(dtype) for t in tensors[:operands]), **scales)
+        result: Tensor = product(*(t.to(dtype) for t in tensors), **scales)
         return result if out is None else out.resize_(result.shape).copy_(result)
 
     return run
 
 
-for _name, _operands in {"mm": 2, "bmm": 2, "addmm": 3, "baddbmm": 3}.items():
+for _name in ("mm", "bmm", "addmm", "baddbmm"):
     for _overload in ("dtype", "dtype_out"):
-        KERNELS[f"{_name}.{_overload}"] = _with_out_dtype(getattr(torch, _name), _operands)
+        KERNELS[f"{_name}.{_overload}"] = _with_out_dtype(getattr(torch, _name))
 
 
 @host_version("_fused_dropout")

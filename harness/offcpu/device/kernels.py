@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any
 
-from offcpu.device import attention, backend, cuda_only, transfers
+from offcpu.device import attention, backend, cuda_only, rules, transfers
 from offcpu.device.backend import CPU_KEYS, C, Kernel
 from offcpu.device.hosted import Hosted
 from offcpu.device.outcomes import real_gpu_error
@@ -49,7 +49,7 @@ def _fallback(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Operators from other libraries, and those of aten that the CPU and CUDA don't share."""
     name = op.name()
     if op.namespace == "aten":
-        declared = declarations().get(name.removeprefix("aten::"))
+        declared = declarations().get(rules.name_of(op))
         on_cuda = bool(declared and "CUDA" in declared.keys)
     else:
         found = dict(re.findall(r"^(CPU|CUDA): registered at (\S+)", C._dispatch_dump(name), re.M))

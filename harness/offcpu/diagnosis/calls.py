@@ -60,9 +60,9 @@ class Call:
         if not isinstance(self.function, OpOverload):
             packet: Any = getattr(torch.ops.aten, self.name.strip("_") or "-", None)
             overloads = [getattr(packet, name) for name in getattr(packet, "overloads", list)()]
+        given = [_has(value) for value in self.args]
         for overload in overloads:
             specs = overload._schema.arguments
-            given = [any(True for _ in tensors_in(value)) for value in self.args]
             takes = ["Tensor" in str(spec.type) for spec in specs]
             if len(given) <= len(takes) and all(t for g, t in zip(given, takes, strict=False) if g):
                 return [spec.name for spec in specs]

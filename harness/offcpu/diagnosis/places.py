@@ -15,11 +15,8 @@ from types import FrameType
 from typing import NamedTuple
 
 from offcpu.config import Settings
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from offcpu.errors import UsageError
+from offcpu.text import parse_toml
 
 # Never the library under test, wherever they are installed.
 _TOOLS = re.compile(
@@ -147,9 +144,9 @@ class UserCode:
     @cached_property
     def _declared(self) -> set[str]:
         """The top-level packages of the distribution that pyproject.toml names."""
-        with suppress(OSError, ValueError, LookupError, TypeError, ImportError):
-            text = (self._root / "pyproject.toml").read_text("utf-8-sig")
-            name = tomllib.loads(text)["project"]["name"]
+        with suppress(OSError, ValueError, LookupError, TypeError, ImportError, UsageError):
+            file = self._root / "pyproject.toml"
+            name = parse_toml(file.read_text("utf-8"), file)["project"]["name"]
             files = importlib.metadata.distribution(name).files or ()
             return {f.parts[0].removesuffix(".py") for f in files if f.suffix in (".py", ".pth")}
         return set()

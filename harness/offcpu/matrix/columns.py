@@ -102,8 +102,6 @@ def _tally(column: Column) -> Column:
     executed = [r for r in records if r.outcome != "skipped" and not (r.not_run or r.collection)]
     column.executed = len(executed)
     if column.run.mode != "cpu":
-        idle = [record for record in executed if record.device_used is False]
         column.on_device = sum(record.device_used is True for record in executed)
-        column.watched = column.on_device + len(idle)
-        column.idle_passes = sum(record.outcome == "passed" for record in idle)
+        column.watched = column.on_device + sum(record.device_used is False for record in executed)
     return column

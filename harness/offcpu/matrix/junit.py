@@ -10,8 +10,8 @@ from xml.etree.ElementTree import Element
 
 from offcpu.errors import UsageError
 from offcpu.matrix import document, outcomes, properties
-from offcpu.matrix.model import FAILING, Cell
-from offcpu.records import CELL_PROPERTY, ID_PROPERTY, RUN_PROPERTY, CellRecord, RunRecord
+from offcpu.matrix.model import Cell
+from offcpu.records import CELL_PROPERTY, FAILING, ID_PROPERTY, RUN_PROPERTY, CellRecord, RunRecord
 
 _NOT_SUITES = ("testcase", "properties")
 _XDIST_GROUP = re.compile(r"@[^\]]*$")

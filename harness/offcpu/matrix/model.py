@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from offcpu.records import CellRecord, Finding, RunRecord
 
-FAILING = frozenset({"failed", "error", "crashed"})
 # From best to worst. Where a test is reported twice in one column, the worse outcome stands.
 OUTCOMES = ("skipped", "passed", "xpassed", "needs-values", "xfailed", "error", "failed", "crashed")
 # In the order that rows are shown.
@@ -37,7 +36,6 @@ class Column:
     executed: int = 0  # tests that started: neither skipped nor marked don't-run
     watched: int = 0  # those of them for which device use was recorded
     on_device: int = 0  # those of them that used the device
-    idle_passes: int = 0  # passes that never touched the device
 
     @property
     def name(self) -> str:

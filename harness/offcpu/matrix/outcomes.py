@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element
 
 from junitparser import Error, Failure, Skipped, TestCase
 
-from offcpu.matrix.model import FAILING, OUTCOMES, Cell
-from offcpu.records import CellRecord
+from offcpu.matrix.model import OUTCOMES, Cell
+from offcpu.records import FAILING, CellRecord
 
 PASSED = CellRecord("passed")
 _RECORDS = {outcome: CellRecord(outcome) for outcome in OUTCOMES} | {"passed": PASSED}

@@ -84,16 +84,12 @@ def _caller(places: set[Mark | None], named: Mark | None) -> Caller:
     return Caller.ON_DEVICE if Mark.PLACED in places else Caller.ON_CPU
 
 
-def _is_movable(tensor: Tensor) -> bool:
-    return tensor.is_cuda and marks.of_tensor(tensor) is not Mark.NAMED_GPU
-
-
 def _stand_ins(function: Function, caller: Caller, inputs: Any, given: list[Any]) -> Copies:
     """Which arguments a user would have kept on the CPU, or moved off it."""
     if caller is Caller.NAMED_CPU:
         _take_back(given, passed={id(tensor) for tensor in values.tensors_in(inputs)})
     if caller is Caller.NAMED_CPU or _is_left_on_cpu(function):
-        return Copies(CPU, _is_movable)
+        return Copies(CPU, marks.is_movable)
     moved = set()
     if caller is Caller.ON_DEVICE and inputs:
         moved.add(Mark.UNASKED)
@@ -113,7 +109,7 @@ def _take_back(given: list[Any], passed: set[int]) -> None:
             if held := [item for item in held if is_a(item, Tensor)]:
                 values.move_module(module, CPU, Mark.NAMED_CPU)
                 tensors += filter(marks.was_placed, held)
-    for tensor in filter(_is_movable, tensors):
+    for tensor in filter(marks.is_movable, tensors):
         if id(tensor) not in passed or is_a(tensor, Parameter):  # a copy wouldn't do
             values.move_in_place(tensor, CPU)
             if tensor.is_cpu:
@@ -167,7 +163,7 @@ def _attempt(caller: Caller, function: Function, args: Any, kwargs: Any) -> Any:
     choices = [
         {id(tensor)}
         for tensor in values.tensors_in((args, kwargs))
-        if _is_movable(tensor) and tensor.dim() == 1 and not tensor.is_floating_point()
+        if marks.is_movable(tensor) and tensor.dim() == 1 and not tensor.is_floating_point()
     ]
     if len(choices) > 1:
         choices.append(set().union(*choices))

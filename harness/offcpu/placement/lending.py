@@ -26,11 +26,7 @@ class Loan:
                 self._moved.extend((item, tensor.device) for tensor in [*tensors][:1])
                 item.to(CPU)
         for item in values.within(shared, reach=sys.maxsize, in_modules=True):
-            if (
-                isinstance(item, Tensor)
-                and item.is_cuda
-                and marks.of_tensor(item) is not Mark.NAMED_GPU
-            ):
+            if isinstance(item, Tensor) and marks.is_movable(item):
                 self._moved.append((item, item.device))
                 values.move_in_place(item, CPU)
 

@@ -29,6 +29,11 @@ def was_placed(tensor: Any) -> bool:
     return bool(_lasting) and of_tensor(tensor) is Mark.PLACED
 
 
+def is_movable(tensor: Any) -> bool:
+    """Whether it is on the device without the test having said so."""
+    return bool(tensor.is_cuda) and of_tensor(tensor) is not Mark.NAMED_GPU
+
+
 def of_tensor(tensor: Any) -> Mark | None:
     storage = _storage(tensor)
     return None if storage is None else _of_this_test.get(storage) or _lasting.get(storage)

@@ -22,18 +22,20 @@ def review(
     `included` are the ids that this run or another shard takes, and `left_out` those that were
     deselected. `unseen` are ids of files and folders which may hold tests that nobody looked at.
     """
-    taken = {(entry.place, entry.pattern == i) for i in included for entry in matcher.covering(i)}
+    covered = [(entry, i) for i in included for entry in matcher.covering(i)]
+    taken = {entry.place for entry, _ in covered}
+    settled = {entry.place for entry, i in covered if entry.pattern == i and not entry.wild}
     passed_over = {entry.place for i in left_out for entry in matcher.covering(i)}
     paths = sorted({node_id.partition("::")[0] or _EVERYTHING for node_id in unseen})
     reach = _Reach(paths)
     unmatched, partial = [], []
     for entry in matcher.entries:
-        if (entry.place, True) in taken and not entry.wild:  # it names one test, and here it is
+        if entry.place in settled:  # it names one test, and here it is
             continue
         if entry.place in passed_over or reach.includes(entry):
-            if (entry.place, False) in taken or (entry.place, True) in taken:
+            if entry.place in taken:
                 partial.append(entry.place)
-        elif (entry.place, False) not in taken and (entry.place, True) not in taken:
+        elif entry.place not in taken:
             unmatched.append(f"{entry.place}: {entry.pattern}")
     return unmatched, partial
 

@@ -10,7 +10,8 @@ from itertools import islice
 
 from offcpu.matrix.causes import bare_finding
 from offcpu.matrix.gate import stale_message, unmatched_entries
-from offcpu.matrix.model import FAILING, Cause, Matrix
+from offcpu.matrix.model import Cause, Matrix
+from offcpu.records import FAILING
 from offcpu.render import markdown, wording
 from offcpu.render.terminal import defuse
 from offcpu.render.wording import printable

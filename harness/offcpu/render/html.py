@@ -9,8 +9,9 @@ from importlib.resources import files
 from string import Template
 from typing import Any, TextIO
 
-from offcpu.matrix.model import FAILING, VERDICTS, Cell, Column, Matrix, Row
+from offcpu.matrix.model import VERDICTS, Cell, Column, Matrix, Row
 from offcpu.matrix.sources import SIGNATURE
+from offcpu.records import FAILING
 from offcpu.render import wording
 from offcpu.xfails import format_entry
 from offcpu.xfails.syntax import DONT_RUN

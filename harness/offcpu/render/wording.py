@@ -3,8 +3,8 @@
 import re
 
 from offcpu.matrix.causes import first_line
-from offcpu.matrix.model import FAILING, Cause, Cell, Column, Matrix, Row, count
-from offcpu.records import CellRecord, Finding
+from offcpu.matrix.model import Cause, Cell, Column, Matrix, Row, count
+from offcpu.records import FAILING, CellRecord, Finding
 
 IDLE_PASS = "pass*"
 WORDS = {

@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from offcpu.records import Finding, RunRecord
+from offcpu.records import FAILING, Finding, RunRecord
 from offcpu.runner import crashes, journal
 from offcpu.runner.journal import Result
-
-FAILING = ("failed", "error", "crashed")
 
 
 @dataclass(slots=True)

@@ -12,8 +12,9 @@ from pathlib import Path
 from offcpu.errors import UsageError
 from offcpu.probe.versions import NEWEST, OLDEST, unsupported_torch
 from offcpu.scaffold import origin
-from offcpu.scaffold.project import Project, find_root, parse_toml
+from offcpu.scaffold.project import Project, find_root
 from offcpu.scaffold.workflows import TEMPLATES, fill, workflows
+from offcpu.text import parse_toml
 
 DEFAULT_TORCH = "2.13.0"
 PYTHONS = ("3.10", "3.11", "3.12", "3.13")

@@ -4,7 +4,6 @@ offcpu's noxfile uses this too, so it must import nothing that isn't installed a
 """
 
 import re
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +15,7 @@ from packaging.utils import canonicalize_name
 
 from offcpu.errors import UsageError
 from offcpu.probe.versions import NEWEST
-from offcpu.text import read_text
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from offcpu.text import parse_toml, read_text
 
 _MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini", ".git")
 _TEST_NAMES = ("test", "tests", "testing")
@@ -43,14 +37,6 @@ def find_root(path: Path) -> Path:
         if any((folder / name).exists() for name in _MARKERS):
             return folder
     return next((folder.parent for folder in folders[:3] if folder.name in _TEST_NAMES), start)
-
-
-def parse_toml(text: str, file: Path) -> dict[str, Any]:
-    """The tables in `text`, which came from `file`."""
-    try:
-        return tomllib.loads(text.lstrip("\ufeff"))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{file}: {error}") from error
 
 
 @dataclass(frozen=True)

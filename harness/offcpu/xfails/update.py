@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from offcpu.matrix import FAILING, Cell, Column, Matrix
+from offcpu.matrix.causes import first_line
 from offcpu.xfails.lists import ListFile
 from offcpu.xfails.matching import Matcher
 from offcpu.xfails.syntax import DONT_RUN, Entry, format_entry
@@ -107,7 +108,7 @@ def _release(column: Column) -> str:
 def _line(test: str, cell: Cell, *marks: str) -> str:
     if cell.record.outcome == "crashed":
         marks = (DONT_RUN, *marks)
-    reason = (cell.message or cell.detail).strip().partition("\n")[0] or cell.record.outcome
+    reason = first_line(cell.message or cell.detail) or cell.record.outcome
     if cell.record.findings:
         finding = cell.record.findings[0]
         place = finding.origin or finding.at
